@@ -1,0 +1,28 @@
+"""The errors that gputop raises. Each message is one line: what failed, then what to try."""
+
+from collections.abc import Iterable
+
+
+class GputopError(Exception):
+    """gputop could not answer."""
+
+
+class InputError(GputopError):
+    """A file or a value from the user cannot be used."""
+
+
+class ClusterError(GputopError):
+    """A server could not be reached, or refused. `status` is the HTTP status, if there was one."""
+
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """A clause that offers the name nearest to a mistyped one; empty if none is near."""
+    from difflib import get_close_matches
+
+    spelled = {name.lower(): name for name in known}
+    nearest = get_close_matches(word.lower(), spelled, n=1, cutoff=0.5)
+    return f'; did you mean "{spelled[nearest[0]]}"?' if nearest else ""

@@ -1,0 +1,1 @@
+"""Kubernetes itself: the slim objects, and the rules that hold for any cluster. No I/O, no vendors."""

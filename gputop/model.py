@@ -1,0 +1,278 @@
+"""What gputop knows of a node's GPUs, whichever way they are handed out.
+
+Every figure named `gpus` is in physical cards, fractions allowed. Unknown is None, never 0.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from enum import Enum
+
+from gputop.kube.node import Node
+from gputop.kube.pod import Pod
+from gputop.kube.pod_status import pod_status
+
+EPSILON = 1e-9  # shares are floats: three thirds must still fit on one card
+
+
+class NodeType(str, Enum):
+    """arena's four types, in the order of its tables."""
+
+    NORMAL = "Normal"
+    EXCLUSIVE = "GPUExclusive"
+    TOPOLOGY = "GPUTopology"
+    SHARE = "GPUShare"
+
+
+@dataclass(frozen=True, slots=True)
+class Note:
+    """Something that was inferred or looks wrong. docs/counting.rst lists the codes."""
+
+    code: str
+    message: str
+
+
+@dataclass(slots=True)
+class Resource:
+    """Something that a manifest can ask for, in its own units."""
+
+    name: str
+    capacity: int | None
+    allocatable: int | None
+    requested: int | None
+    gpus_each: float | None = None  # cards to a unit, where the scheduler only counts units
+    usable: int | None = None  # units left, where that is less than allocatable less requested
+
+    @property
+    def spare(self) -> int | None:
+        if self.allocatable is None or self.requested is None:
+            return 0 if self.allocatable == 0 else None
+        # A failed card leaves allocatable while its pod still holds it.
+        return max(0, self.allocatable - self.requested if self.usable is None else self.usable)
+
+
+@dataclass(frozen=True, slots=True)
+class Share:
+    """A need for `cards` different devices, and this much of each."""
+
+    cards: int = 1
+    memory_bytes: float = 0
+    memory_share: float = 0  # of the card's memory, 0 to 1; the larger of the two counts
+    cores: float = 0  # in the units of Device.cores
+    alone: bool = False  # only an untouched card will do, and it takes all of it
+    among: frozenset[str] | None = None  # ids of the devices or parts that may serve; None for any card
+
+
+@dataclass(frozen=True, slots=True)
+class Demand:
+    """What an unplaced pod would take on one node."""
+
+    gpus: float | None
+    shares: tuple[Share, ...] = ()  # empty where the node's allocatable units alone decide
+    resources: frozenset[str] = frozenset()  # requests that the shares stand for, in place of allocatable
+    unchecked: tuple[str, ...] = ()  # conditions of the request that the shares do not express
+
+
+@dataclass(slots=True)
+class Part:
+    """A named piece of a card, such as a MIG instance. Parts may overlap: `consumes` says how."""
+
+    id: str
+    profile: str | None
+    gpus: float
+    uuid: str | None = None
+    memory_bytes: int | None = None
+    healthy: bool = True
+    held: bool = False
+    consumes: dict[str, float] = field(default_factory=dict)  # of its card's counters
+
+
+@dataclass(slots=True)
+class Device:
+    """One physical card. Its `id` is empty where the cluster counts the card but does not name it."""
+
+    id: str
+    uuid: str | None = None
+    model: str | None = None
+    healthy: bool = True
+    fault: str | None = None  # why it is not healthy, where the cluster says
+    closed: bool = False  # sound, but closed to new pods
+    whole: bool = True  # whether one pod could have it to itself
+    memory_bytes: int | None = None
+    cores: int | None = None
+    slots: int | None = None
+    memory_used: float = 0  # share of its memory, 0 to 1
+    cores_used: float = 0  # share of its cores, 0 to 1
+    slots_used: int = 0  # one for each holder, also where slots are not limited
+    allocated: float | None = 0  # share of the card
+    parts: list[Part] = field(default_factory=list)
+    counters: dict[str, float] = field(default_factory=dict)  # what is left for its parts
+
+    @property
+    def offered(self) -> bool:
+        return self.healthy and not self.closed
+
+    @property
+    def untouched(self) -> bool:
+        return self.allocated == 0 and not self.slots_used
+
+    def has_room_for(self, part: Part) -> bool:
+        return (
+            self.offered
+            and part.healthy
+            and not part.held
+            and all(self.counters.get(name, 0) + EPSILON >= need for name, need in part.consumes.items())
+        )
+
+    def needs(self, share: Share) -> tuple[float, float]:
+        """The parts of this card's memory and cores that one piece of `share` takes."""
+        if share.alone:
+            return 1, 1 if self.cores else 0
+        memory = share.memory_share
+        if share.memory_bytes:
+            memory = max(memory, share.memory_bytes / self.memory_bytes if self.memory_bytes else float("inf"))
+        return memory, share.cores / self.cores if self.cores else 0
+
+    def after(self, share: Share) -> "Device | None":
+        """This card once one piece of `share` is on it, or None if it has no room."""
+        if not self.offered or self.allocated is None or self.allocated >= 1 - EPSILON:
+            return None
+        if (share.among is not None and self.id not in share.among) or (share.alone and not self.untouched):
+            return None
+        memory, cores = self.needs(share)
+        memory, cores, slots = memory + self.memory_used, cores + self.cores_used, self.slots_used + 1
+        if max(memory, cores) > 1 + EPSILON:
+            return None
+        allocated = 1 if slots == self.slots else min(1, max(memory, cores))
+        return replace(self, memory_used=memory, cores_used=cores, slots_used=slots, allocated=allocated)
+
+
+@dataclass(slots=True)
+class Hold:
+    """What one holder has of one card."""
+
+    device: str | None  # None where nothing says which card
+    memory_share: float = 0
+    core_share: float = 0
+    slots: int = 1
+    part: str | None = None
+    gpus: float | None = None
+
+
+@dataclass(slots=True)
+class Allocation:
+    """What one pod holds on its node."""
+
+    pod: Pod
+    gpus: float | None
+    units: int  # in the units that the node advertises
+    holds: list[Hold] = field(default_factory=list)
+    visible: list[str] = field(default_factory=list)  # cards that it can see, on topology nodes
+
+    @property
+    def namespace(self) -> str:
+        return self.pod.namespace
+
+    @property
+    def name(self) -> str:
+        return self.pod.name
+
+    @property
+    def status(self) -> str:
+        return pod_status(self.pod)
+
+    @property
+    def devices(self) -> list[str]:
+        """Ids of the cards that it is known to be on."""
+        return list(dict.fromkeys(hold.device for hold in self.holds if hold.device))
+
+
+@dataclass(slots=True)
+class IdleClaim:
+    """A DRA claim that keeps devices though no pod uses it."""
+
+    name: str
+    holds: list[Hold]
+
+
+@dataclass(slots=True)
+class Topology:
+    links: list[list[str]] | None = None
+    bandwidth: list[list[float]] | None = None
+
+
+@dataclass(slots=True)
+class NodeInfo:
+    """A node and its GPUs."""
+
+    node: Node
+    type: NodeType
+    mode: str
+    vendor: str | None = None
+    model: str | None = None
+    memory_bytes: int | None = None  # of one card
+    total_gpus: float | None = 0
+    allocated_gpus: float | None = 0
+    unhealthy_gpus: float | None = 0
+    spare_gpus: float | None = 0  # healthy and not held, even where no new pod can reach them
+    spare_whole_gpus: int | None = 0
+    unplaced_gpus: float = 0  # held or withdrawn, but on which of `devices` is not known
+    resources: list[Resource] = field(default_factory=list)
+    devices: list[Device] = field(default_factory=list)
+    allocations: list[Allocation] = field(default_factory=list)
+    holders_known: bool = True  # False where `allocations` may lack pods that could not be read
+    by_memory: bool = False  # cards are shared out by memory, so Hold.memory_share is an amount of it
+    idle_claims: list[IdleClaim] = field(default_factory=list)
+    topology: Topology | None = None
+    notes: list[Note] = field(default_factory=list)
+
+    @property
+    def name(self) -> str:
+        return self.node.name
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return self.node.labels
+
+    @property
+    def ip(self) -> str | None:
+        return self.node.internal_ip
+
+    @property
+    def role(self) -> str:
+        return ",".join(self.node.roles)
+
+    @property
+    def status(self) -> str:
+        return self.node.readiness + (",SchedulingDisabled" if self.node.spec.unschedulable else "")
+
+    @property
+    def schedulable(self) -> bool:
+        return not self.node.spec.unschedulable and self.node.readiness == "Ready"
+
+    @property
+    def free_gpus(self) -> float | None:
+        return self.spare_gpus if self.schedulable else 0
+
+    @property
+    def free_whole_gpus(self) -> int | None:
+        return self.spare_whole_gpus if self.schedulable else 0
+
+    def note(self, code: str, message: str) -> None:
+        if Note(code, message) not in self.notes:
+            self.notes.append(Note(code, message))
+
+    def noted(self, code: str) -> bool:
+        return any(note.code == code for note in self.notes)
+
+    def device(self, device_id: str | None) -> Device | None:
+        return next((device for device in self.devices if device_id and device.id == device_id), None)
+
+
+def known_sum(figures: Iterable[float | None]) -> float | None:
+    """The sum, or None if any figure is unknown."""
+    summed: float = 0
+    for figure in figures:
+        if figure is None:
+            return None
+        summed += figure
+    return summed
