@@ -1,0 +1,19 @@
+"""A built-in cluster with every way of handing out GPUs. It is written as a dump, and read as one."""
+
+from datetime import datetime, timezone
+
+import msgspec
+
+from gputop.sources.demo.cluster import objects
+from gputop.sources.documents import parse_documents
+from gputop.sources.files import from_documents
+from gputop.sources.snapshot import Reads, Snapshot
+
+NOW = datetime(2026, 1, 12, 9, 30, tzinfo=timezone.utc)  # its clock stands still, so its output never changes
+
+
+def read_demo(reads: Reads) -> Snapshot:
+    dump = msgspec.json.encode({"apiVersion": "v1", "kind": "List", "items": list(objects(NOW))})
+    snapshot = from_documents(parse_documents(dump, "the demo"), reads, "the demo")
+    snapshot.taken_at = NOW
+    return snapshot

@@ -1,0 +1,55 @@
+"""Drop what a command does not need from a decoded object, however it was encoded."""
+
+from collections.abc import Iterable, Iterator
+from typing import cast
+
+from msgspec.structs import replace
+
+from gputop.kube.meta import Metadata
+from gputop.kube.pod import Pod, PodStatus
+from gputop.kube.requests import is_extended
+from gputop.sources.snapshot import Kind, O, Reads
+
+
+def trim(found: O, kind: Kind[O], reads: Reads) -> O | None:
+    """The object as a Snapshot keeps it, or None if it is not needed at all."""
+    if kind.trim:
+        found = kind.trim(found)
+    elif isinstance(found, Pod):
+        return cast("O | None", _pod(found, reads))
+    return replace(found, metadata=_metadata(found.metadata, reads))
+
+
+def is_device_pod(resources: Iterable[str], annotations: Iterable[str], claims: bool, reads: Reads) -> bool:
+    return claims or any(map(is_extended, resources)) or not reads.marks.isdisjoint(annotations)
+
+
+def _metadata(metadata: Metadata, reads: Reads) -> Metadata:
+    annotations = metadata.annotations
+    if annotations:
+        annotations = {k: v for k, v in annotations.items() if k in reads.annotations or k in reads.marks}
+    # Without its version, an object equals its former self unless something that we read has changed.
+    return replace(metadata, annotations=annotations, resource_version="")
+
+
+def _pod(pod: Pod, reads: Reads) -> Pod | None:
+    if pod.finished:
+        return None
+    spec, status = pod.spec, pod.status
+    if not is_device_pod(_resource_names(pod), pod.annotations, bool(spec.resource_claims), reads):
+        if not reads.all_pods:
+            return None
+        status = PodStatus(phase=status.phase, nominated_node_name=status.nominated_node_name)
+    elif status.conditions:
+        waiting = (c for c in status.conditions if c.type == "PodScheduled" and c.status != "True")
+        status = replace(status, conditions=tuple(waiting))
+    if spec.node_name:  # these only matter until the pod has a node
+        spec = replace(spec, volumes=(), tolerations=(), topology_spread_constraints=())
+    return Pod(_metadata(pod.metadata, reads), spec, status)
+
+
+def _resource_names(pod: Pod) -> Iterator[str]:
+    yield from pod.spec.overhead
+    for container in pod.spec.containers + pod.spec.init_containers:
+        yield from container.resources.limits
+        yield from container.resources.requests
