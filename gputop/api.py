@@ -1,0 +1,32 @@
+"""The functions of the Python API."""
+
+import os
+from collections.abc import Sequence
+
+from gputop.model import NodeInfo
+from gputop.processors import READS, Accountant
+from gputop.sources.kubeconfig import Flags
+from gputop.sources.snapshot import Snapshot
+from gputop.sources.source import Source
+
+__all__ = ["Snapshot", "load_snapshot", "node_infos"]
+
+
+def load_snapshot(
+    *paths: str | os.PathLike[str],
+    demo: bool = False,
+    kubeconfig: str | os.PathLike[str] | None = None,
+    context: str | None = None,
+    timeout: float | None = None,
+) -> Snapshot:
+    """Read the given files or folders, or the demo cluster, or else the cluster that kubectl would use.
+
+    Raises GputopError if it cannot. What could be read only in part is in the snapshot's `warnings`.
+    """
+    flags = Flags(kubeconfig=os.fspath(kubeconfig) if kubeconfig else None, context=context, request_timeout=timeout)
+    return Source(flags, tuple(os.fspath(path) for path in paths), demo).read(READS)
+
+
+def node_infos(snapshot: Snapshot, *, resources: Sequence[str] = ()) -> list[NodeInfo]:
+    """Every node, by name. `resources` names more extended resources to count as whole GPUs."""
+    return Accountant(snapshot, resources).infos()

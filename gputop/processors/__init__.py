@@ -1,0 +1,152 @@
+"""One processor for each way of handing out GPUs. Only they know a vendor's labels and annotations."""
+
+import operator
+import re
+from collections.abc import Iterable, Sequence
+from functools import reduce
+
+from gputop.kube.node import Node
+from gputop.kube.pod import Pod
+from gputop.kube.requests import is_extended, pod_requests
+from gputop.model import Demand, NodeInfo
+from gputop.processors import kai
+from gputop.processors.alibaba import Alibaba
+from gputop.processors.amd_partitions import AmdPartitions
+from gputop.processors.base import Processor
+from gputop.processors.dra import Dra, doubt_unseen_devices, may_claim_gpus
+from gputop.processors.dra.inventory import inventory
+from gputop.processors.exclusive import VENDORS, Exclusive
+from gputop.processors.hami import Hami
+from gputop.processors.intel_shared import IntelShared
+from gputop.processors.koordinator import Koordinator
+from gputop.processors.kubevirt import KubeVirt
+from gputop.processors.mig import Mig
+from gputop.processors.milli import Milli
+from gputop.processors.normal import Normal, Virtual
+from gputop.processors.replicas import GPU, Replicas
+from gputop.processors.topology import TopologyAware
+from gputop.processors.volcano_share import VolcanoShare
+from gputop.processors.volcano_vgpu import VolcanoVgpu
+from gputop.sources.snapshot import Reads, Snapshot
+
+# Several may describe the same cards. The first that accepts a node builds it, so they are counted once.
+PROCESSORS: tuple[Processor, ...] = (
+    Virtual(),
+    Hami(),
+    VolcanoVgpu(),
+    VolcanoShare(),
+    Koordinator(),
+    Alibaba(),
+    TopologyAware(),
+    Milli(),
+    Mig(),
+    Replicas(),
+    kai.Kai(),
+    Dra(),
+    AmdPartitions(),
+    KubeVirt(),
+    IntelShared(),
+    Exclusive(),
+    Normal(),
+)
+READS: Reads = reduce(operator.or_, (processor.reads for processor in PROCESSORS))
+
+_DEVICE_LIKE = re.compile(
+    "|".join(vendor.devices for vendor in VENDORS)
+    + r"|(?!.*(?i:memory|-mem|gpumem|core|monitoring|switch|rdma|tiles|-count|\.shared$))"
+    + r"(nvidia\.com/(?!hostdev|mlnx|sriov).*|.*/.*(gpu|vmlu|dcunum|xpu|gcu).*)"
+)
+
+
+class Accountant:
+    """Builds a snapshot's node infos, and says what a pod would take on each.
+
+    `resources` names extended resources to count as whole GPUs on nodes that have no others.
+    """
+
+    def __init__(self, snapshot: Snapshot, resources: Sequence[str] = ()) -> None:
+        self.snapshot = snapshot
+        self.resources = tuple(resources)
+        named = (Exclusive.of(resources),) if resources else ()
+        self._processors = (*PROCESSORS[:-1], *named, PROCESSORS[-1])
+        self._builders: dict[str, Processor] = {}
+
+    def infos(self, nodes: Iterable[Node] | None = None) -> list[NodeInfo]:
+        return [self.info(node) for node in (self.snapshot.nodes if nodes is None else nodes)]
+
+    def info(self, node: Node) -> NodeInfo:
+        processor, info = self._build(node)
+        self._builders[node.name] = processor
+        if isinstance(processor, Normal):
+            doubt_unseen_devices(info, self.snapshot)
+        if not self.snapshot.pods_known and not isinstance(processor, Normal | Virtual):
+            _without_all_pods(info, from_claims=isinstance(processor, Dra))
+        if not isinstance(processor, Virtual):
+            self._note_uncounted(info)
+        info.allocations.sort(key=lambda allocation: allocation.pod.key)
+        return info
+
+    def demand(self, pod: Pod, info: NodeInfo) -> Demand | None:
+        """What an unplaced pod would take on a node that this accountant built; None if no GPU of it."""
+        if info.mode == "exclusive" and info.node.advertises(GPU) and kai.is_fraction(pod):
+            return kai.fraction_demand(pod, info)
+        return self._builders[info.name].demand(pod, info, self.snapshot)
+
+    def gpu_requests(self, pod: Pod) -> dict[str, int]:
+        """The pod's requests that look like GPUs, for when its node is not known."""
+        asked = pod_requests(pod.spec).items()
+        return {
+            name: units
+            for name, units in asked
+            if is_extended(name)
+            and ("gpu" in name.partition("/")[2].lower() or name in self.resources or _DEVICE_LIKE.fullmatch(name))
+        }
+
+    def may_hold_gpus(self, pod: Pod) -> bool:
+        """Going by the pod alone."""
+        marked = not READS.marks.isdisjoint(pod.annotations)
+        return marked or bool(self.gpu_requests(pod)) or may_claim_gpus(pod, self.snapshot)
+
+    @property
+    def warnings(self) -> list[str]:
+        count = self.snapshot.index(inventory).nodeless
+        return [f"{count} DRA GPU devices belong to no single node, and are not counted"] if count else []
+
+    def _build(self, node: Node) -> tuple[Processor, NodeInfo]:
+        """A resource left at 0 does not show how the cards are handed out now, so a live one goes first."""
+        dead = None
+        for processor in self._processors:
+            if dead and isinstance(processor, Normal):
+                return dead
+            if processor.can_build_node(node, self.snapshot):
+                info = processor.build(node, self.snapshot)
+                if not info.noted("plugin-down"):
+                    return processor, info
+                if dead is None and (info.total_gpus != 0 or info.allocations):
+                    dead = processor, info
+        raise AssertionError("Normal accepts every node")
+
+    def _note_uncounted(self, info: NodeInfo) -> None:
+        counted = {resource.name for resource in info.resources}
+        for name in sorted(filter(is_extended, info.node.status.capacity)):
+            units = info.node.capacity(name)
+            if units and name not in counted and (name in self.resources or _DEVICE_LIKE.fullmatch(name)):
+                hint = f"; count it with --resource {name}" if info.mode == "none" else ""
+                info.note(
+                    "uncounted-resource", f"the node also advertises {units} of {name}, which is not counted{hint}"
+                )
+
+
+def _without_all_pods(info: NodeInfo, from_claims: bool) -> None:
+    info.holders_known = False
+    info.idle_claims = []
+    if from_claims:
+        return
+    info.allocated_gpus = None
+    if info.total_gpus is None or info.unhealthy_gpus != info.total_gpus:
+        info.spare_gpus = None
+        info.spare_whole_gpus = 0 if info.mode in ("time-slicing", "mps") and len(info.resources) == 1 else None
+    for resource in info.resources:
+        resource.requested = None
+    for device in info.devices:
+        device.allocated = None

@@ -1,0 +1,99 @@
+"""Alibaba's gpushare and cGPU: pods ask for card memory, and perhaps cores."""
+
+from collections import Counter
+
+import msgspec
+
+from gputop.kube.node import Node
+from gputop.kube.pod import Pod
+from gputop.kube.quantity import GIB, MIB
+from gputop.kube.requests import pod_requests
+from gputop.model import Allocation, Demand, Hold, NodeInfo, NodeType, Share
+from gputop.processors import carded, labels
+from gputop.processors.base import Count, Processor, annotation_of, new_info, number
+from gputop.sources.snapshot import Reads, Snapshot
+
+_MEMORY = "aliyun.com/gpu-mem"
+_CORES = "aliyun.com/gpu-core.percentage"
+_CARDS = "aliyun.com/gpu-count"
+_MEMORY_BY_CARD = "scheduler.framework.gpushare.allocation"
+_CORES_BY_CARD = "gpushare.alibabacloud.com/core-percentage"
+_INDEX = "ALIYUN_COM_GPU_MEM_IDX"
+_UNITS = "ALIYUN_COM_GPU_MEM_POD"
+
+
+class Alibaba(Processor):
+    reads = Reads(annotations=frozenset((_MEMORY_BY_CARD, _CORES_BY_CARD, _INDEX, _UNITS)))
+
+    def can_build_node(self, node: Node, snapshot: Snapshot) -> bool:
+        return node.advertises(_MEMORY)
+
+    def build(self, node: Node, snapshot: Snapshot) -> NodeInfo:
+        info = new_info(node, NodeType.SHARE, "share")
+        info.by_memory = True
+        carded.advertised(info, snapshot, _MEMORY, _CORES)
+        cards = node.capacity(_CARDS) or labels.card_count(node) or 0
+        withdrawn = carded.withdrawn_cards(info, cards, _MEMORY, _CORES, _CARDS)
+        memory = node.capacity(_MEMORY) / cards if cards else 0
+        cores = node.capacity(_CORES) // cards if cards else 0
+        carded.numbered_cards(info, cards, round(memory * _unit_bytes(node)) or None, cores or None)
+        for pod in snapshot.pods_on(node):
+            asked = pod_requests(pod.spec)
+            if _MEMORY in asked or _CORES in asked:
+                held = _memory_by_card(pod, asked.get(_MEMORY, 0), info)
+                busy = _with_remainder(_by_card(pod, _CORES_BY_CARD, info), asked.get(_CORES, 0), held)
+                holds = [
+                    Hold(card, held[card] / memory if memory else 0, busy[card] / cores if cores else 0)
+                    for card in sorted(held | busy, key=lambda card: (card is None, int(card or 0)))
+                ]
+                info.allocations.append(Allocation(pod, 0 if memory else None, asked.get(_MEMORY, 0), holds))
+        if not info.devices and (node.capacity(_MEMORY) or info.allocations):
+            info.note("unknown-count", f"the node does not say how many cards its {_MEMORY} is on")
+            return carded.unknown_cards(info)
+        return carded.settle(info, withdrawn)
+
+    def demand(self, pod: Pod, info: NodeInfo, snapshot: Snapshot) -> Demand | None:
+        asked = pod_requests(pod.spec)
+        if _MEMORY not in asked and _CORES not in asked:
+            return None
+        # A `gpu-count` label spreads the request evenly over that many cards.
+        cards = int(text) if (text := pod.labels.get(_CARDS, "")).isdecimal() and len(text) < 4 and int(text) else 1
+        memory = asked.get(_MEMORY, 0) * _unit_bytes(info.node)
+        shares = (Share(cards, memory / cards, cores=asked.get(_CORES, 0) / cards),)
+        return Demand(carded.demanded_gpus(shares, info), shares)
+
+
+def _unit_bytes(node: Node) -> int:
+    """GiB or MiB: a flag of the plugin that the node does not show. No card has 1,024 GiB, or under 1 GiB."""
+    cards = node.capacity(_CARDS) or labels.card_count(node) or 1
+    return MIB if node.capacity(_MEMORY) / cards >= 1024 else GIB
+
+
+def _by_card(pod: Pod, key: str, info: NodeInfo) -> Counter[str | None]:
+    """From `{"container": {"card": units}}`."""
+    held: Counter[str | None] = Counter()
+    if pod.annotations.get(key):
+        with annotation_of(pod, key, info):
+            for cards in msgspec.json.decode(
+                pod.annotations[key], type=dict[str, dict[int, Count]], strict=False
+            ).values():
+                held.update({str(card): units for card, units in cards.items()})
+    return +held
+
+
+def _memory_by_card(pod: Pod, requested: int, info: NodeInfo) -> Counter[str | None]:
+    held = _by_card(pod, _MEMORY_BY_CARD, info)
+    if not held and _INDEX in pod.annotations:
+        with annotation_of(pod, _INDEX, info):
+            held[str(int(pod.annotations[_INDEX]))] = requested
+        with annotation_of(pod, _UNITS, info):
+            for card in held:
+                held[card] = int(number(pod.annotations.get(_UNITS, "0"))) or requested
+    return _with_remainder(held, requested, held)
+
+
+def _with_remainder(held: Counter[str | None], requested: int, cards: Counter[str | None]) -> Counter[str | None]:
+    """What is requested but not annotated, as by an init container, is on the pod's card if it has just one."""
+    if (remainder := requested - held.total()) > 0:
+        held[next(iter(cards)) if len(cards) == 1 else None] += remainder
+    return held

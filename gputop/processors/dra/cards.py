@@ -1,0 +1,182 @@
+"""DRA devices grouped into physical cards.
+
+A driver may list one card several ways at once: whole, for passthrough, and as every MIG instance that could
+be made of it. Each way becomes a Part that consumes the card's counters. Where the driver publishes no
+counters, they are made up of compute slices, so that one rule serves all.
+"""
+
+import re
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from gputop.model import Device, Hold, Part
+from gputop.processors.dra.inventory import DeviceKey, Listed, amounts
+from gputop.processors.mig_profiles import parse_profile
+
+_CARD_IDS = ("parentUUID", "parentPciAddr", "parentDeviceID")
+_OWN_IDS = ("uuid", "pciAddr", "pciBusID")
+
+
+@dataclass
+class Card:
+    device: Device
+    listed: dict[DeviceKey, Listed]
+    parts: dict[DeviceKey, Part]
+    counters: dict[str, float]  # in all
+    uses: list[tuple[Hold, dict[str, float]]] = field(default_factory=list)
+
+    def shares_of(self, consumed: dict[str, float]) -> dict[str, float]:
+        return _shares(consumed, self.counters)
+
+    def take(self, key: DeviceKey, capacity: dict[str, float]) -> Hold:
+        """`capacity` is what the claim consumes of a device that several claims may share."""
+        part, listed = self.parts[key], self.listed[key].device
+        whole = amounts(listed.capacity)
+        portions = {name: capacity.get(name, size) / size for name, size in whole.items() if size}
+        hold = Hold(self.device.id, part=part.id if self.device.parts else None)
+        if not listed.allow_multiple_allocations:
+            shares = {} if part.held else self.shares_of(part.consumes)
+        elif len(self.parts) == 1:
+            shares = portions if capacity or portions else {}
+            hold.memory_share = portions.get("memory", 0)
+        else:
+            portion = max(portions.values(), default=0)
+            shares = {name: share * portion for name, share in self.shares_of(part.consumes).items()}
+        if not part.held:
+            for name, amount in part.consumes.items():
+                self.device.counters[name] = self.device.counters.get(name, 0) - amount
+        part.held = True
+        self.uses.append((hold, shares))
+        return hold
+
+    def settle(self) -> None:
+        """The card's figure is its most used dimension, and 1 once none of its parts can be had."""
+        used: dict[str, float] = defaultdict(float)
+        for _, shares in self.uses:
+            for name, share in shares.items():
+                used[name] += share
+        deciding = max(sorted(used), key=used.__getitem__, default="")
+        figure = min(1, used[deciding])
+        sharable = any(listed.device.allow_multiple_allocations for listed in self.listed.values())
+        if self.uses and not sharable and not any(map(self._fits, self.parts.values())):
+            figure = 1
+        for hold, shares in self.uses:
+            hold.gpus = figure * (shares.get(deciding, 0) / used[deciding] if used[deciding] else 1 / len(self.uses))
+        self.device.allocated, self.device.slots_used = figure, len(self.uses)
+        self.device.memory_used = used["memory"] if sharable else figure
+
+    def _fits(self, part: Part) -> bool:
+        left = self.device.counters
+        return not part.held and all(left.get(name, 0) + 1e-6 >= need for name, need in part.consumes.items())
+
+
+def group_cards(devices: list[Listed]) -> list[Card]:
+    groups: list[tuple[set[str], list[Listed]]] = []
+    for listed in sorted(devices, key=lambda listed: (_is_partition(listed), _natural(listed.key))):
+        names = _card_names(listed)
+        group = next((group for group in groups if group[0] & names), None)
+        if group is None:
+            groups.append((names, [listed]))
+        else:
+            group[0].update(names)
+            group[1].append(listed)
+    cards = sorted((_card(members) for _, members in groups), key=lambda card: _natural((card.device.id,)))
+    seen: set[str] = set()
+    for card in cards:  # `gpu-0` may be in two pools of one node
+        if card.device.id in seen:
+            card.device.id = "/".join((*next(iter(card.listed))[1:2], card.device.id, str(len(seen))))
+        seen.add(card.device.id)
+    return cards
+
+
+def looks_partitioned(device_name: str) -> bool:
+    return "-mig-" in device_name
+
+
+def _is_partition(listed: Listed) -> bool:
+    kind = listed.device.attribute("type") or ""
+    return kind == "mig" or kind.endswith("-partition") or looks_partitioned(listed.device.name)
+
+
+def _card_names(listed: Listed) -> set[str]:
+    """Everything that identifies the card a device is on."""
+    driver, pool, name = listed.key
+    keys = _CARD_IDS if _is_partition(listed) else _OWN_IDS
+    names = {value for key in keys if (value := listed.device.attribute(key))}
+    if listed.device.attribute("parentPciAddr"):
+        names = {str(listed.device.attribute("parentPciAddr"))}
+    elif not _is_partition(listed) and (uuid := listed.device.attribute("uuid")):
+        names = {uuid}
+    names |= {f"{driver}/{pool}#{use.counter_set}" for use in listed.device.consumes_counters[:1]}
+    return names or {f"{driver}/{pool}/{name.partition('-mig-')[0]}"}
+
+
+def _card(members: list[Listed]) -> Card:
+    first = members[0].device
+    use = next((use for m in members for use in m.device.consumes_counters[:1]), None)
+    counters = members[0].counter_sets.get(use.counter_set) if use else None
+    if counters:
+        consumes = [
+            amounts(m.device.consumes_counters[0].counters) if m.device.consumes_counters else counters for m in members
+        ]
+    else:
+        slices = [_slices(member) for member in members]
+        counters = {"slices": sum(filter(None, slices)) or 1}
+        consumes = [{"slices": own} if own else counters for own in slices]
+    parts = {member.key: _part(member, need, counters) for member, need in zip(members, consumes, strict=True)}
+    whole = [part for part in parts.values() if part.gpus >= 1 and not part.profile]
+    blocked = [str(taint) for member in members for taint in member.taints if taint.blocks]
+    device = Device(
+        first.name.partition("-mig-")[0],
+        first.attribute("parentUUID") if _is_partition(members[0]) else first.attribute("uuid"),
+        re.sub(r"[ -]MIG[ -].*", "", first.attribute("productName", "model") or "") or None,
+        healthy=any(part.healthy for part in whole or parts.values()),
+        fault=f"tainted {blocked[0]}" if blocked else None,
+        whole=bool(whole),
+        memory_bytes=whole[0].memory_bytes if whole else None,
+        parts=list(parts.values()) if len(parts) > 1 or not whole else [],
+        counters=dict(counters),
+    )
+    return Card(device, {member.key: member for member in members}, parts, counters)
+
+
+def _slices(listed: Listed) -> int | None:
+    """None for the whole card."""
+    if not _is_partition(listed):
+        return None
+    profile = parse_profile(listed.device.attribute("profile") or "")
+    return profile.slices if profile else 1
+
+
+def _part(listed: Listed, consumes: dict[str, float], counters: dict[str, float]) -> Part:
+    device, capacity = listed.device, amounts(listed.device.capacity)
+    share = min(1, max(_shares(consumes, counters).values(), default=1))
+    return Part(
+        device.name,
+        (device.attribute("profile", "partitionProfile") or "partition") if _is_partition(listed) else None,
+        share,
+        device.attribute("uuid"),
+        round(capacity.get("memory") or capacity.get("addressableMemory", 0)) or None,
+        healthy=not any(taint.blocks for taint in listed.taints),
+        consumes=consumes,
+    )
+
+
+def _shares(consumed: dict[str, float], counters: dict[str, float]) -> dict[str, float]:
+    """Consumed over total, for each dimension that measures the card.
+
+    NVIDIA has a counter of 1 for each memory slice, and for some engines. Any use fills such a counter, so
+    numbered ones are added up, and one that stands alone says nothing of how much of the card is taken.
+    """
+    totals: dict[str, float] = defaultdict(float)
+    used: dict[str, float] = defaultdict(float)
+    for name, size in counters.items():
+        dimension = name.rstrip("0123456789")
+        totals[dimension] += size
+        used[dimension] += consumed.get(name, 0)
+    measures = [name for name, size in totals.items() if size > 1] or [n for n, size in totals.items() if size]
+    return {name: used[name] / totals[name] for name in measures}
+
+
+def _natural(key: tuple[str, ...]) -> list[tuple[int, str]]:
+    return [(len(word) if word.isdecimal() else 0, word) for word in re.split(r"([0-9]+)", "/".join(key))]

@@ -1,0 +1,119 @@
+"""Device classes and requests: which of a node's devices a pod's claims could be given.
+
+CEL is not evaluated, except for conjunctions of `device.driver == '…'` and of a string attribute's equality,
+which is how the drivers' own classes are written. Any other condition is reported as unchecked.
+"""
+
+import re
+from collections.abc import Iterator
+
+from gputop.kube import dra
+from gputop.kube.pod import Pod
+from gputop.kube.quantity import parse
+from gputop.kube.requests import pod_requests
+from gputop.model import Demand, Share
+from gputop.processors.dra.cards import Card
+from gputop.processors.dra.inventory import CLAIMS, CLASSES, TEMPLATES, Listed, vendor_of
+from gputop.sources.snapshot import Snapshot
+
+_IMPLICIT = "deviceclass.resource.kubernetes.io/"
+_EQUALS = re.compile(
+    r"""\s*device\.(?:driver|attributes\[["'][^"']+["']\](?:\.(\w+)|\[["'](\w+)["']\]))\s*==\s*["']([^"']*)["']\s*"""
+)
+# What NVIDIA's classes select, for when the DeviceClass objects were not read.
+_NVIDIA_CLASSES = {"gpu.nvidia.com": "gpu", "mig.nvidia.com": "mig", "vfio.gpu.nvidia.com": "vfio"}
+
+
+def class_of(listed: Listed) -> str:
+    """The name that a manifest would usually ask for this device by."""
+    kind, driver = listed.device.attribute("type"), listed.key[0]
+    named = (name for name, selected in _NVIDIA_CLASSES.items() if selected == kind)
+    return next(named, driver) if driver == "gpu.nvidia.com" else driver
+
+
+def extended_resources(snapshot: Snapshot) -> dict[str, str]:
+    """Resource names that DRA serves, to their classes."""
+    classes = snapshot.all(CLASSES)
+    named = {found.spec.extended_resource_name: found.name for found in classes if found.spec.extended_resource_name}
+    return named | {_IMPLICIT + found.name: found.name for found in classes}
+
+
+def demand(pod: Pod, cards: list[Card], snapshot: Snapshot, plugin_resources: set[str]) -> Demand | None:
+    unchecked: list[str] = []
+    shares: list[Share] = []
+    served = snapshot.index(extended_resources)
+    asked = {n: units for n, units in pod_requests(pod.spec).items() if n in served and n not in plugin_resources}
+    requests = [[dra.ExactRequest(served[name], count=units)] for name, units in asked.items()]
+    for options in [*requests, *_claim_requests(pod, snapshot, unchecked)]:
+        ways = [way for option in options if (way := _share(option, cards, snapshot, unchecked))]
+        shares += [way for way in ways if len(way.among or ()) >= way.cards][:1] or ways[:1]
+        if len(ways) > 1:
+            unchecked.append("firstAvailable alternatives after the first that the node has devices for")
+    if not shares:
+        return None
+    weights = {_id(card, key): part.gpus for card in cards for key, part in card.parts.items()}
+    gpus = sum(share.cards * _weight(share, weights, cards) for share in shares)
+    return Demand(gpus, tuple(shares), frozenset(asked), tuple(dict.fromkeys(unchecked)))
+
+
+def _weight(share: Share, weights: dict[str, float], cards: list[Card]) -> float:
+    if share.memory_bytes and (size := cards[0].device.memory_bytes):
+        return min(1, share.memory_bytes / size)
+    return min((weights[name] for name in share.among or ()), default=1)
+
+
+def _claim_requests(pod: Pod, snapshot: Snapshot, unchecked: list[str]) -> Iterator[list[dra.ExactRequest]]:
+    made = {status.name: status.resource_claim_name for status in pod.status.resource_claim_statuses}
+    for entry in pod.spec.resource_claims:
+        claim = snapshot.find(CLAIMS, entry.resource_claim_name or made.get(entry.name, ""), pod.namespace)
+        template = snapshot.find(TEMPLATES, entry.resource_claim_template_name, pod.namespace)
+        spec = claim.spec if claim else template.spec.spec if template else None
+        if spec is None or (claim and claim.status.allocation):
+            continue  # an allocated claim takes nothing more
+        if spec.devices.constraints:
+            unchecked.append("constraints between a claim's devices")
+        yield from (request.options for request in spec.devices.requests)
+
+
+def _share(request: dra.ExactRequest, cards: list[Card], snapshot: Snapshot, unchecked: list[str]) -> Share | None:
+    """None for a request that takes no GPU."""
+    name, found = request.device_class_name, snapshot.find(CLASSES, request.device_class_name)
+    rules = _rules(found.spec.selectors, unchecked) if found else []
+    driver = dict(rules).get("") or ("gpu.nvidia.com" if name in _NVIDIA_CLASSES else name)
+    if request.admin_access or not vendor_of(driver):
+        return None
+    if not rules:
+        rules = [("", driver), *([("type", _NVIDIA_CLASSES[name])] if name in _NVIDIA_CLASSES else [])]
+    rules += _rules(request.selectors, unchecked)
+    if request.tolerations:
+        unchecked.append("a claim's tolerations of device taints")
+    matching = [(card, listed) for card in cards for listed in card.listed.values() if _selected(listed, rules)]
+    among = frozenset(_id(card, listed.key) for card, listed in matching)
+    count = max(1, len(among)) if request.allocation_mode == "All" else request.count or 1
+    wanted = {key.rpartition("/")[2]: float(parse(size)) for key, size in request.capacity.requests.items()}
+    sharable = matching and all(m.device.allow_multiple_allocations and not c.device.parts for c, m in matching)
+    if wanted.keys() - {"memory"} or (wanted and not sharable):
+        unchecked.append("a claim's capacity requests")
+    if sharable and wanted.get("memory"):
+        return Share(count, wanted["memory"], among=among)
+    return Share(count, alone=True, among=among)
+
+
+def _id(card: Card, key: tuple[str, str, str]) -> str:
+    return card.parts[key].id if card.device.parts else card.device.id
+
+
+def _rules(selectors: tuple[dra.DeviceSelector, ...], unchecked: list[str]) -> list[tuple[str, str]]:
+    """(attribute, value) pairs that must all hold; the attribute is empty for the driver."""
+    rules = []
+    for expression in (selector.cel.expression for selector in selectors):
+        terms = [] if re.search(r"\|\||[?]|!\s*\(", expression) else expression.split("&&")
+        matches = [match for term in terms if (match := _EQUALS.fullmatch(term))]
+        rules += [(match[1] or match[2] or "", match[3]) for match in matches]
+        if not terms or len(matches) < len(terms):
+            unchecked.append(f"the CEL selector {' '.join(expression.split())}")
+    return rules
+
+
+def _selected(listed: Listed, rules: list[tuple[str, str]]) -> bool:
+    return all((listed.device.attribute(name) if name else listed.key[0]) == value for name, value in rules)

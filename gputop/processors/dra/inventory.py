@@ -1,0 +1,133 @@
+"""The DRA kinds, and a snapshot's GPU devices and claims sorted out by node."""
+
+import re
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import Any
+
+from gputop.kube import dra
+from gputop.kube.node import Taint
+from gputop.kube.quantity import parse
+from gputop.kube.selectors import NodeSelector
+from gputop.sources.snapshot import Kind, O, Snapshot
+
+DeviceKey = tuple[str, str, str]  # driver, pool, device
+
+_VENDORS = {"gaudi.intel.com": "habana", "neuron.aws.com": "aws", "tpu.google.com": "google"}
+_NVIDIA_TYPES = (None, "gpu", "mig", "vfio")  # older drivers list IMEX channels too
+
+
+def _kind(name: str, struct: type[O], plural: str, **options: Any) -> Kind[O]:
+    defaults: dict[str, Any] = {
+        "versions": ("v1", "v1beta2", "v1beta1"),
+        "protobuf": ("v1", "v1beta2"),
+        "when": _in_use,
+    }
+    return Kind(name, struct, plural, "resource.k8s.io", **defaults | options)
+
+
+def _in_use(snapshot: Snapshot) -> bool:
+    return any(vendor_of(found.spec.driver) for found in snapshot.all(SLICES))
+
+
+SLICES = _kind("ResourceSlice", dra.ResourceSlice, "resourceslices", node_field="spec.nodeName", when=None)
+# Claims are read even with no slice: a dead driver withdraws its slices while its claims live on.
+CLAIMS = _kind("ResourceClaim", dra.ResourceClaim, "resourceclaims", namespaced=True, when=None)
+CLASSES = _kind("DeviceClass", dra.DeviceClass, "deviceclasses")
+TEMPLATES = _kind("ResourceClaimTemplate", dra.ResourceClaimTemplate, "resourceclaimtemplates", namespaced=True)
+TAINT_RULES = _kind(
+    "DeviceTaintRule", dra.DeviceTaintRule, "devicetaintrules", versions=("v1", "v1beta2", "v1alpha3"), protobuf=()
+)
+
+
+def vendor_of(driver: str) -> str | None:
+    """None for a driver of something other than GPUs, such as NICs or compute domains."""
+    match = re.fullmatch(r"gpu\.([^.]+)\..+", driver)
+    return match[1] if match else _VENDORS.get(driver)
+
+
+@dataclass
+class Listed:
+    """A device in the newest generation of its pool."""
+
+    key: DeviceKey
+    device: dra.SliceDevice
+    counter_sets: dict[str, dict[str, float]]  # of its pool
+    taints: list[Taint]
+    complete: bool  # whether all of its pool's slices are there
+
+
+@dataclass
+class Inventory:
+    devices: dict[str, list[Listed]] = field(default_factory=lambda: defaultdict(list))  # by node
+    taken: dict[str, list[tuple[dra.ResourceClaim, dra.Result]]] = field(default_factory=lambda: defaultdict(list))
+    nodeless: int = 0  # devices that several nodes can reach
+
+
+def inventory(snapshot: Snapshot) -> Inventory:
+    pools: dict[tuple[str, str], list[dra.SliceSpec]] = defaultdict(list)
+    for found in snapshot.all(SLICES):
+        if vendor_of(found.spec.driver):
+            pools[found.spec.driver, found.spec.pool.name].append(found.spec)
+    result = Inventory()
+    homes: dict[DeviceKey, str | None] = {}
+    for specs in pools.values():
+        newest = max(spec.pool.generation for spec in specs)
+        _add_pool([spec for spec in specs if spec.pool.generation == newest], snapshot, result, homes)
+    pool_homes = {key[:2]: node for key, node in homes.items()}
+    pod_homes = {
+        (p.namespace, name): p.spec.node_name for p in snapshot.pods for name in p.claim_names if p.spec.node_name
+    }
+    for claim in snapshot.all(CLAIMS):
+        for taken in claim.taken:
+            key = taken.driver, taken.pool, taken.device
+            if vendor_of(taken.driver) and claim.status.allocation:
+                elsewhere = _one_node(claim.status.allocation.node_selector) or pod_homes.get(claim.key)
+                if node := homes.get(key, pool_homes.get(key[:2], elsewhere)):
+                    result.taken[node].append((claim, taken))
+    return result
+
+
+def amounts(named: dict[str, dra.Amount]) -> dict[str, float]:
+    return {name.rpartition("/")[2]: max(0, float(parse(amount.value))) for name, amount in named.items()}
+
+
+def _add_pool(
+    specs: list[dra.SliceSpec], snapshot: Snapshot, result: Inventory, homes: dict[DeviceKey, str | None]
+) -> None:
+    counter_sets = {entry.name: amounts(entry.counters) for spec in specs for entry in spec.shared_counters}
+    complete = len(specs) >= specs[0].pool.resource_slice_count
+    for spec in specs:
+        for device in (listed.flat for listed in spec.devices):
+            key = spec.driver, spec.pool.name, device.name
+            if key in homes or (spec.driver == "gpu.nvidia.com" and device.attribute("type") not in _NVIDIA_TYPES):
+                continue
+            node = spec.node_name or device.node_name or _one_node(spec.node_selector or device.node_selector)
+            homes[key] = node
+            if node:
+                taints = [*device.taints, *_ruled_taints(key, snapshot)]
+                result.devices[node].append(Listed(key, device, counter_sets, taints, complete))
+            else:
+                result.nodeless += 1
+
+
+def _one_node(selector: NodeSelector | None) -> str | None:
+    """The node, if the selector names exactly one."""
+    if selector is None or len(selector.node_selector_terms) != 1:
+        return None
+    (term,) = selector.node_selector_terms
+    for rule in term.match_fields + term.match_expressions:
+        if rule.key in ("metadata.name", "kubernetes.io/hostname") and rule.operator == "In" and len(rule.values) == 1:
+            return rule.values[0]
+    return None
+
+
+def _ruled_taints(key: DeviceKey, snapshot: Snapshot) -> list[Taint]:
+    taints = []
+    for rule in snapshot.all(TAINT_RULES):
+        chosen = rule.spec.selector
+        if chosen and not chosen.selectors and chosen.device_class_name in ("", key[0]):
+            wanted = chosen.driver, chosen.pool, chosen.device
+            if all(part in ("", actual) for part, actual in zip(wanted, key, strict=True)):
+                taints.append(rule.spec.taint)
+    return taints

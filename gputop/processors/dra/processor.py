@@ -1,0 +1,209 @@
+"""Nodes whose GPUs a DRA driver publishes."""
+
+from collections import defaultdict
+from dataclasses import replace
+
+from gputop.kube import dra
+from gputop.kube.node import Node, Taint
+from gputop.kube.pod import Pod
+from gputop.kube.quantity import parse
+from gputop.kube.requests import pod_requests
+from gputop.model import Allocation, Demand, Hold, IdleClaim, NodeInfo, NodeType, Resource, Share, known_sum
+from gputop.processors import carded
+from gputop.processors.base import MOST_CARDS, Processor, new_info
+from gputop.processors.dra import classes
+from gputop.processors.dra.cards import Card, group_cards, looks_partitioned
+from gputop.processors.dra.inventory import CLAIMS, CLASSES, SLICES, TAINT_RULES, Listed, inventory, vendor_of
+from gputop.sources.snapshot import Reads, Snapshot
+
+_PLUGIN_RESOURCES = {"nvidia": "nvidia.com/gpu", "amd": "amd.com/gpu"}
+
+
+class Dra(Processor):
+    reads = Reads(kinds=(SLICES, CLAIMS, CLASSES, TAINT_RULES))
+
+    def can_build_node(self, node: Node, snapshot: Snapshot) -> bool:
+        found = snapshot.index(inventory)
+        return node.name in found.devices or (node.name in found.taken and _slices_read(snapshot))
+
+    def build(self, node: Node, snapshot: Snapshot) -> NodeInfo:
+        found = snapshot.index(inventory)
+        listed, taken = found.devices.get(node.name, []), found.taken.get(node.name, [])
+        lost = _lost_devices(listed, [result for _, result in taken])
+        cards = group_cards(listed + lost)
+        sharable = any(each.device.allow_multiple_allocations for each in listed)
+        shared = sharable or any(part.gpus < 1 or part.profile for card in cards for part in card.parts.values())
+        vendor = vendor_of((listed + lost)[0].key[0] if listed or lost else taken[0][1].driver)
+        info = new_info(node, NodeType.SHARE if shared else NodeType.EXCLUSIVE, "dra", vendor)
+        info.devices, info.by_memory = [card.device for card in cards], sharable
+        info.model = next((device.model for device in info.devices if device.model), info.model)
+        _hand_out(info, cards, taken, snapshot)
+        plugin_cards = _add_plugin_pods(info, snapshot)
+        holds = [hold for claim in info.idle_claims for hold in claim.holds]
+        info.allocated_gpus = known_sum([*(a.gpus for a in info.allocations), *(hold.gpus for hold in holds)])
+        if _claims_unseen(node, snapshot):
+            _forget_holders(info, snapshot)
+        tainted = [_tainted_share(card) for card in cards if card.device.healthy]
+        carded.sum_up(info, plugin_cards + sum(idle for _, idle in tainted), 0)
+        info.unplaced_gpus = plugin_cards
+        info.unhealthy_gpus = (info.unhealthy_gpus or 0) + sum(share for share, _ in tainted)
+        _add_resources(info, cards)
+        _note_faults(info, listed, lost)
+        return info
+
+    def demand(self, pod: Pod, info: NodeInfo, snapshot: Snapshot) -> Demand | None:
+        plugin = _PLUGIN_RESOURCES.get(info.vendor or "", "")
+        if info.node.capacity(plugin) and (units := pod_requests(pod.spec).get(plugin)):
+            return Demand(units, (Share(units, alone=True),))
+        if not pod.spec.resource_claims and not snapshot.index(classes.extended_resources):
+            return None
+        advertised = {name for name in info.node.status.capacity if info.node.capacity(name)}
+        return classes.demand(pod, snapshot.index(_cards_by_node).get(info.name, []), snapshot, advertised)
+
+
+def doubt_unseen_devices(info: NodeInfo, snapshot: Snapshot) -> None:
+    """Only its slices show that a node which advertises nothing has GPUs. Without them, 0 would be a guess."""
+    if _slices_read(snapshot):
+        return
+    if SLICES in snapshot.gaps or any(may_claim_gpus(pod, snapshot) for pod in snapshot.pods_on(info.node)):
+        info.total_gpus = info.allocated_gpus = info.unhealthy_gpus = None
+        info.spare_gpus = info.spare_whole_gpus = None
+        info.notes = [note for note in info.notes if note.code != "no-driver"]
+        info.note("dra-unread", "ResourceSlices were not read, so whether a DRA driver offers GPUs here is unknown")
+
+
+def _slices_read(snapshot: Snapshot) -> bool:
+    return SLICES in snapshot.objects and SLICES not in snapshot.gaps
+
+
+def may_claim_gpus(pod: Pod, snapshot: Snapshot) -> bool:
+    claims = [snapshot.find(CLAIMS, name, pod.namespace) for name in pod.claim_names]
+    return any(claim is None or any(vendor_of(result.driver) for result in claim.taken) for claim in claims)
+
+
+def _cards_by_node(snapshot: Snapshot) -> dict[str, list[Card]]:
+    return {node: group_cards(listed) for node, listed in snapshot.index(inventory).devices.items()}
+
+
+def _lost_devices(listed: list[Listed], results: list[dra.Result]) -> list[Listed]:
+    """A card that a claim still holds but no slice lists is one that the node has and does not offer."""
+    missing = {(r.driver, r.pool, r.device) for r in results} - {each.key for each in listed}
+    gone = [Taint("not-in-any-slice", effect="NoSchedule")]
+    return [
+        Listed(key, dra.SliceDevice(key[2]), {}, gone, True) for key in sorted(missing) if not looks_partitioned(key[2])
+    ]
+
+
+def _hand_out(
+    info: NodeInfo, cards: list[Card], taken: list[tuple[dra.ResourceClaim, dra.Result]], snapshot: Snapshot
+) -> None:
+    card_of = {key: card for card in cards for key in card.parts}
+    held: dict[tuple[str, str], list[Hold]] = defaultdict(list)
+    for claim, result in taken:
+        key = result.driver, result.pool, result.device
+        consumed = {
+            name.rpartition("/")[2]: max(0, float(parse(size))) for name, size in result.consumed_capacity.items()
+        }
+        held[claim.key].append(card_of[key].take(key, consumed) if key in card_of else Hold(None, part=result.device))
+        if key not in card_of:
+            info.note("unknown-card", f"claim {claim.full_name} holds {result.device}, which no slice lists")
+    for card in cards:
+        card.settle()
+    allocations: dict[tuple[str, str], Allocation] = {}
+    for claim in {claim.key: claim for claim, _ in taken}.values():
+        reserved = {consumer.name for consumer in claim.status.reserved_for if consumer.resource == "pods"}
+        pods = [
+            pod
+            for pod in snapshot.pods_on(info.node)
+            if pod.namespace == claim.namespace and (pod.name in reserved or claim.name in pod.claim_names)
+        ]
+        if not pods:
+            info.idle_claims.append(IdleClaim(claim.full_name, held[claim.key]))
+            if snapshot.pods_known:
+                info.note("unconsumed-claim", f"claim {claim.full_name} keeps devices that no pod uses")
+        for pod in pods:
+            allocation = allocations.setdefault(pod.key, Allocation(pod, 0, 0))
+            allocation.holds += [_split(hold, len(pods)) for hold in held[claim.key]]
+            allocation.units = len(allocation.holds)
+            allocation.gpus = known_sum(hold.gpus for hold in allocation.holds)
+    info.allocations = list(allocations.values())
+
+
+def _split(hold: Hold, ways: int) -> Hold:
+    return replace(hold, memory_share=hold.memory_share / ways, gpus=hold.gpus and hold.gpus / ways)
+
+
+def _add_plugin_pods(info: NodeInfo, snapshot: Snapshot) -> int:
+    """A device plugin may hand out the same cards. A request that DRA itself served is its claim's."""
+    resource, cards = _PLUGIN_RESOURCES.get(info.vendor or "", ""), 0
+    claiming = {allocation.pod.key: allocation for allocation in info.allocations}
+    for pod in snapshot.pods_on(info.node):
+        units = min(pod_requests(pod.spec).get(resource, 0), MOST_CARDS)
+        if units and not pod.status.extended_resource_claim_status:
+            if pod.key not in claiming:
+                info.allocations.append(Allocation(pod, 0, 0))
+            allocation = claiming.get(pod.key, info.allocations[-1])
+            allocation.holds += [Hold(None, gpus=1) for _ in range(units)]
+            allocation.units, allocation.gpus = allocation.units + units, known_sum([allocation.gpus, units])
+            cards += units
+    if cards or info.node.capacity(resource):
+        info.note("two-inventories", f"the same cards are offered both as {resource} and through DRA; they count once")
+        carded.advertised(info, snapshot, resource)
+    return cards
+
+
+def _claims_unseen(node: Node, snapshot: Snapshot) -> bool:
+    if CLAIMS in snapshot.gaps or (CLAIMS not in snapshot.objects and not snapshot.pods_known):
+        return True
+    if not snapshot.pods_known and any(map(node.capacity, _PLUGIN_RESOURCES.values())):
+        return True
+    return any(
+        not snapshot.find(CLAIMS, name, pod.namespace) for pod in snapshot.pods_on(node) for name in pod.claim_names
+    )
+
+
+def _forget_holders(info: NodeInfo, snapshot: Snapshot) -> None:
+    info.note("dra-unread", "not all ResourceClaims were read, so what is allocated is unknown")
+    info.allocated_gpus = None
+    for device in info.devices:
+        device.allocated = device.allocated or None
+    listed = {allocation.pod.key for allocation in info.allocations}
+    for pod in snapshot.pods_on(info.node):
+        if pod.key not in listed and may_claim_gpus(pod, snapshot):
+            info.allocations.append(Allocation(pod, None, 0))
+
+
+def _tainted_share(card: Card) -> tuple[float, float]:
+    """Of a card that is only partly tainted: that part, and as much of it as is not held."""
+    parts = list(card.parts.values())
+    if sum(part.gpus for part in parts) > 1.001:  # overlapping alternatives: another can cover the same slices
+        return 0, 0
+    tainted = [part for part in parts if not part.healthy]
+    return sum(part.gpus for part in tainted), sum(part.gpus for part in tainted if not part.held)
+
+
+def _add_resources(info: NodeInfo, cards: list[Card]) -> None:
+    """A row for each device class and profile, since DRA adds nothing to the node's capacity."""
+    rows: dict[str, Resource] = {}
+    for card in cards:
+        for key, part in card.parts.items():
+            name = classes.class_of(card.listed[key]) + (f"[{part.profile}]" if part.profile else "")
+            row = rows.setdefault(name, Resource(name, 0, 0, 0, usable=0))
+            row.capacity = (row.capacity or 0) + 1
+            row.allocatable = (row.allocatable or 0) + (part.healthy and card.device.healthy)
+            row.requested = None if info.allocated_gpus is None else (row.requested or 0) + part.held
+            row.usable = (row.usable or 0) + card.device.has_room_for(part)
+    info.resources = [*rows.values(), *info.resources]
+
+
+def _note_faults(info: NodeInfo, listed: list[Listed], lost: list[Listed]) -> None:
+    for each in listed:
+        for taint in each.taints:
+            info.note("device-tainted" if taint.blocks else "device-taint-info", f"{each.key[2]} has the taint {taint}")
+    for each in lost:
+        info.note("device-lost", f"{each.key[2]} is held by a claim, but no slice lists it any more")
+    if not listed:
+        info.note("plugin-down", "the DRA driver publishes no GPU any more; the count is from claims")
+    if not all(each.complete for each in listed) or not info.devices:
+        info.note("incomplete-pool", "some of the driver's ResourceSlices are missing, so there may be more cards")
+        info.total_gpus = info.unhealthy_gpus = info.spare_gpus = info.spare_whole_gpus = None

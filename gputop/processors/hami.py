@@ -1,0 +1,163 @@
+"""HAMi: annotations on the node list its cards, and annotations on each pod say what it has of them."""
+
+from collections import defaultdict
+
+import msgspec
+
+from gputop.kube.node import Node
+from gputop.kube.pod import Pod
+from gputop.model import Demand, Device, Hold, NodeInfo, NodeType
+from gputop.processors import vgpu
+from gputop.processors.base import Amount, Count, Processor, annotation_of, new_info, number
+from gputop.sources.snapshot import Reads, Snapshot
+
+_DIALECT = vgpu.Dialect(
+    "nvidia.com/gpu",
+    "nvidia.com/gpumem",
+    "nvidia.com/gpumem-percentage",
+    "nvidia.com/gpucores",
+    ("hami.io/vgpu-devices-allocated", "4pd.io/vgpu-ids-new"),
+)
+_REGISTER = ("hami.io/node-nvidia-register", "4pd.io/node-nvidia-register")
+_CORDON = "hami.io/device-cordon"
+_MIG = "hami.io/vgpu-mig-allocations"
+_USE_TYPE, _AVOID_TYPE = "nvidia.com/use-gputype", "nvidia.com/nouse-gputype"
+_USE_UUID, _AVOID_UUID = "nvidia.com/use-gpuuuid", "nvidia.com/nouse-gpuuuid"
+
+
+class _Registered(msgspec.Struct):
+    """The JSON form leaves out zero values, so a card with no `health` is unhealthy."""
+
+    id: str
+    index: Count = 0
+    count: Count = 0
+    devmem: Amount = 0
+    devcore: Count = 0
+    type: str = ""
+    mode: str = ""
+    health: bool = False
+
+
+class _Instance(msgspec.Struct):
+    uuid: str = msgspec.field(name="gpuUUID")
+    profile: str
+
+
+class Hami(Processor):
+    reads = Reads(
+        annotations=frozenset((*_REGISTER, _CORDON, _MIG, _USE_TYPE, _AVOID_TYPE, _USE_UUID, _AVOID_UUID)),
+        marks=frozenset(_DIALECT.allocated),
+    )
+
+    def can_build_node(self, node: Node, snapshot: Snapshot) -> bool:
+        key = _register_key(node)
+        return key is not None and not _left_behind(node, key, snapshot)
+
+    def build(self, node: Node, snapshot: Snapshot) -> NodeInfo:
+        info = new_info(node, NodeType.SHARE, "hami")
+        key = _register_key(node) or ""
+        with annotation_of(node, key, info):
+            info.devices = _cards(node.annotations[key])
+        for device in info.devices:
+            device.closed = device.uuid in _listed(node.annotations.get(_CORDON))
+            if device.closed:
+                info.note("device-cordoned", f"card {device.id} is closed to new pods")
+        vgpu.build(info, _DIALECT, snapshot, _at_once)
+        _name_mig_profiles(info)
+        return info
+
+    def demand(self, pod: Pod, info: NodeInfo, snapshot: Snapshot) -> Demand | None:
+        allowed = frozenset(device.id for device in info.devices if _allowed(device, pod.annotations))
+        return vgpu.demand(pod, info, _DIALECT, allowed if len(allowed) < len(info.devices) else None)
+
+
+def _register_key(node: Node) -> str | None:
+    return next((key for key in _REGISTER if node.annotations.get(key)), None) if node.annotations else None
+
+
+def _left_behind(node: Node, key: str, snapshot: Snapshot) -> bool:
+    """Uninstalling HAMi leaves its annotation, while another plugin advertises each card once."""
+    try:
+        cards = _cards(node.annotations[key])
+    except (ValueError, msgspec.DecodeError, RecursionError):
+        return False
+    annotated = any(name in pod.annotations for pod in snapshot.pods_on(node) for name in _DIALECT.allocated)
+    split = sum(card.slots or 1 for card in cards if card.healthy) > len(cards)
+    return bool(cards) and split and node.capacity(_DIALECT.cards) == len(cards) and not annotated
+
+
+def _cards(register: str) -> list[Device]:
+    if register.lstrip().startswith("["):
+        return [
+            vgpu.card(c.index, c.id, c.count, c.devmem, c.devcore, c.type, c.health, c.mode)
+            for c in msgspec.json.decode(register, type=list[_Registered])
+        ]
+    cards = []
+    for position, entry in enumerate(filter(str.strip, register.split(":"))):
+        fields = entry.strip().split(",")
+        if len(fields) == 6:  # before NUMA was added
+            fields.insert(5, "0")
+        uuid, slots, memory, cores, model, _, health, *newer = fields
+        index, mode = int(newer[0]) if newer else position, "".join(newer[1:2])
+        sizes = int(number(slots)), number(memory), int(number(cores))
+        cards.append(vgpu.card(index, uuid, *sizes, model, vgpu.truth(health), mode))
+    return cards
+
+
+def _at_once(pod: Pod, containers: list[list[Hold]]) -> list[Hold]:
+    """For each card, the larger of what the pod needs while it starts and once it runs."""
+    if containers and not containers[-1]:
+        containers.pop()  # `;` ends each container
+    inits = pod.spec.init_containers if len(containers) > len(pod.spec.containers) else ()  # listed from v2.9
+    listed = list(zip(inits, containers, strict=False))
+    running = [hold for init, holds in listed if init.is_sidecar for hold in holds]
+    running += [hold for holds in containers[len(inits) :] for hold in holds]
+    succeeded = {
+        status.name
+        for status in pod.status.init_container_statuses
+        if status.state.terminated and status.state.terminated.exit_code == 0
+    }
+    if all(init.is_sidecar or init.name in succeeded for init in inits) or pod.status.phase == "Running":
+        return running
+    phases = [running, *(holds for init, holds in listed if not init.is_sidecar)]
+    by_card: dict[str | None, list[list[Hold]]] = defaultdict(lambda: [[] for _ in phases])
+    for phase, holds in enumerate(phases):
+        for hold in holds:
+            by_card[hold.device][phase].append(hold)
+    return [
+        Hold(
+            card,
+            max(sum(hold.memory_share for hold in holds) for holds in each),
+            max(sum(hold.core_share for hold in holds) for holds in each),
+            max(map(len, each)),
+        )
+        for card, each in by_card.items()
+    ]
+
+
+def _name_mig_profiles(info: NodeInfo) -> None:
+    ids = {device.uuid: device.id for device in info.devices}
+    for allocation in info.allocations:
+        if text := allocation.pod.annotations.get(_MIG):
+            with annotation_of(allocation.pod, _MIG, info):
+                unnamed = list(allocation.holds)
+                for instance in msgspec.json.decode(text, type=list[_Instance]):
+                    if hold := next((hold for hold in unnamed if hold.device == ids.get(instance.uuid)), None):
+                        hold.part = instance.profile
+                        unnamed.remove(hold)
+
+
+def _allowed(device: Device, annotations: dict[str, str]) -> bool:
+    def of_type(key: str) -> bool:
+        return any(word.upper() in (device.model or "").upper() for word in _listed(annotations.get(key)))
+
+    return (
+        (not annotations.get(_USE_TYPE) or of_type(_USE_TYPE))
+        and not of_type(_AVOID_TYPE)
+        and (not annotations.get(_USE_UUID) or device.uuid in _listed(annotations[_USE_UUID]))
+        and device.uuid not in _listed(annotations.get(_AVOID_UUID))
+    )
+
+
+def _listed(text: str | None) -> list[str]:
+    return [word.strip() for word in (text or "").split(",") if word.strip()]

@@ -1,0 +1,106 @@
+"""KAI and Run:ai fractions. The node looks exclusive: a reservation pod holds each card that fractions share."""
+
+from dataclasses import replace
+
+from gputop.kube.node import Node
+from gputop.kube.pod import Pod
+from gputop.kube.quantity import MIB
+from gputop.kube.requests import pod_requests
+from gputop.model import Allocation, Demand, Device, Hold, NodeInfo, NodeType, Share
+from gputop.processors import carded, labels
+from gputop.processors.base import MOST_CARDS, Processor, annotation_of, new_info, number
+from gputop.processors.replicas import GPU
+from gputop.sources.snapshot import Reads, Snapshot
+
+_FRACTION = "gpu-fraction"
+_MEMORY = "gpu-memory"
+_CARDS = "gpu-fraction-num-devices"
+_GROUP = "runai-gpu-group"
+_UUID = "run.ai/reserve_for_gpu_index"
+
+
+class Kai(Processor):
+    reads = Reads(annotations=frozenset((_CARDS, _UUID)), marks=frozenset((_FRACTION, _MEMORY)))
+
+    def can_build_node(self, node: Node, snapshot: Snapshot) -> bool:
+        return node.advertises(GPU) and any(map(is_fraction, snapshot.pods_on(node)))
+
+    def build(self, node: Node, snapshot: Snapshot) -> NodeInfo:
+        info = new_info(node, NodeType.SHARE, "kai")
+        info.by_memory = info.memory_bytes is not None
+        pods = snapshot.pods_on(node)
+        shared = {group: _card(group, info) for pod in filter(is_fraction, pods) for group in _groups(pod)}
+        taken = []  # cards that one pod has whole; nothing names them
+        for pod in pods:
+            units = min(pod_requests(pod.spec).get(GPU, 0), MOST_CARDS)
+            reserved = [shared[group] for group in _groups(pod) if group in shared]
+            if is_fraction(pod):
+                info.allocations.append(_fraction(pod, info))
+            elif units and reserved:
+                reserved[0].uuid = pod.annotations.get(_UUID) or None
+            elif units:
+                info.allocations.append(Allocation(pod, units, units))
+                taken += [replace(_card("", info), memory_used=1, slots_used=1, allocated=1) for _ in range(units)]
+        info.devices = [*shared.values(), *taken]
+        cards = min(node.capacity(GPU) or labels.card_count(node) or 0, MOST_CARDS)
+        if len(info.devices) > cards > 0:
+            info.note("overcommitted", "pods on this node ask for more than it has")
+        info.devices += [_card("", info) for _ in range(cards - len(info.devices))]
+        carded.advertised(info, snapshot, GPU)
+        carded.settle(info, carded.withdrawn_cards(info, cards or len(info.devices), GPU))
+        if cards and len(info.devices) > cards:
+            info.total_gpus = cards
+            info.spare_gpus = info.spare_gpus and max(0, min(info.spare_gpus - len(info.devices) + cards, cards))
+        return info
+
+    def demand(self, pod: Pod, info: NodeInfo, snapshot: Snapshot) -> Demand | None:
+        if is_fraction(pod):
+            return fraction_demand(pod, info)
+        units = pod_requests(pod.spec).get(GPU)
+        return Demand(units, (Share(units, alone=True),)) if units else None
+
+
+def is_fraction(pod: Pod) -> bool:
+    annotations = pod.annotations
+    return (_FRACTION in annotations or _MEMORY in annotations) and GPU not in pod_requests(pod.spec)
+
+
+def fraction_demand(pod: Pod, info: NodeInfo) -> Demand:
+    """This also holds on an exclusive node, which the first fraction turns into a shared one."""
+    try:
+        share = _share(pod)
+    except ValueError:
+        return Demand(None, unchecked=(f"its {_FRACTION} or {_MEMORY} annotation, which cannot be read",))
+    if share.memory_bytes and not info.memory_bytes:
+        return Demand(None, unchecked=(f"{_MEMORY}, on a node that does not label its cards' memory",))
+    return Demand(share.cards * min(1, _card("", info).needs(share)[0]), (share,))
+
+
+def _card(group: str, info: NodeInfo) -> Device:
+    return Device(group, None, info.model, memory_bytes=info.memory_bytes)
+
+
+def _groups(pod: Pod) -> list[str]:
+    return sorted({value for key, value in pod.labels.items() if key.partition("/")[0] == _GROUP and value})
+
+
+def _share(pod: Pod) -> Share:
+    annotations = pod.annotations
+    cards = int(annotations.get(_CARDS) or 1)
+    fraction = number(annotations[_FRACTION]) if _FRACTION in annotations else 0
+    memory = 0 if fraction else number(annotations.get(_MEMORY, "")) * MIB
+    if fraction > 1 or not (fraction or memory) or not 0 < cards <= MOST_CARDS:
+        raise ValueError
+    return Share(cards, memory, fraction)
+
+
+def _fraction(pod: Pod, info: NodeInfo) -> Allocation:
+    with annotation_of(pod, _FRACTION if _FRACTION in pod.annotations else _MEMORY, info):
+        share = _share(pod)
+        if info.memory_bytes or not share.memory_bytes:
+            holds = carded.holds_for([replace(share, cards=max(share.cards, len(_groups(pod))))], _card("", info))
+            for hold, group in zip(holds, _groups(pod), strict=False):
+                hold.device = group
+            return Allocation(pod, 0, 0, holds)
+        info.note("unknown-memory", f"pod {pod.full_name} asks for memory, but no label gives the cards' size")
+    return Allocation(pod, None, 0, [Hold(group) for group in _groups(pod)])

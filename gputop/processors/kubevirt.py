@@ -1,0 +1,30 @@
+"""Hosts of virtual machines, where NVIDIA's plugin names each resource after a card or a vGPU type."""
+
+import re
+
+from gputop.kube.node import Node
+from gputop.model import NodeInfo, NodeType
+from gputop.processors import labels
+from gputop.processors.base import Processor, new_info
+from gputop.processors.counted import Pool, count
+from gputop.sources.snapshot import Snapshot
+
+_MODEL_NAMED = re.compile(r"nvidia\.com/(?!(?i:.*(?:switch|audio|usb)))[A-Z][\w.-]*")
+_VGPU = re.compile(r"[-_]\d+[ABCQ]$")  # GRID_T4-1Q
+
+
+class KubeVirt(Processor):
+    def can_build_node(self, node: Node, snapshot: Snapshot) -> bool:
+        return any(map(_MODEL_NAMED.fullmatch, node.status.capacity))
+
+    def build(self, node: Node, snapshot: Snapshot) -> NodeInfo:
+        names = sorted(filter(_MODEL_NAMED.fullmatch, node.status.capacity))
+        names = list(filter(node.capacity, names)) or names
+        pools = [Pool(name, None) if _VGPU.search(name) else Pool(name, whole=True) for name in names]
+        if all(pool.whole for pool in pools):
+            info = new_info(node, NodeType.EXCLUSIVE, "exclusive")
+        else:
+            info = new_info(node, NodeType.SHARE, "time-slicing")
+            info.note("vgpu", "the node offers vGPUs, and does not say how many of them make a card")
+        info.model = info.model or "+".join(_VGPU.sub("", name.partition("/")[2]) for name in names)
+        return count(info, pools, snapshot, labels.card_count(node))

@@ -1,0 +1,117 @@
+"""MIG through a device plugin: NVIDIA's single and mixed strategies, GKE's partitions, and each time-sliced."""
+
+from gputop.kube.node import Node
+from gputop.model import NodeInfo, NodeType
+from gputop.processors import labels
+from gputop.processors.base import Processor, new_info
+from gputop.processors.counted import Pool, compare_with_label, count
+from gputop.processors.mig_profiles import instances_per_card, parse_profile
+from gputop.processors.replicas import GPU, SHARED, card_pools
+from gputop.sources.snapshot import Snapshot
+
+_PREFIX = "nvidia.com/mig-"
+
+
+class Mig(Processor):
+    def can_build_node(self, node: Node, snapshot: Snapshot) -> bool:
+        return bool(_mixed_resources(node)) or (
+            _single_profile(node) is not None and (node.advertises(GPU) or node.advertises(SHARED))
+        )
+
+    def build(self, node: Node, snapshot: Snapshot) -> NodeInfo:
+        info = new_info(node, NodeType.SHARE, "mig")
+        profile = _single_profile(node)
+        if profile is None or any(map(node.capacity, _mixed_resources(node))):
+            return _mixed(info, snapshot)
+        return _single(info, profile, snapshot)
+
+
+def _single_profile(node: Node) -> str | None:
+    _, marked, profile = node.labels.get(labels.PRODUCT, "").partition("-MIG-")
+    return profile.removesuffix("-SHARED") if marked else node.label("cloud.google.com/gke-gpu-partition-size")
+
+
+def _mixed_resources(node: Node) -> list[str]:
+    """Earlier layouts leave their names behind at 0: those count only when nothing at all is advertised."""
+    names = sorted(name for name in node.status.capacity if name.startswith(_PREFIX))
+    if not names or any(map(node.capacity, [*names, GPU, SHARED])):
+        return list(filter(node.capacity, names))
+    labelled = [name for name in names if labels.positive(node, f"{name}.count")]
+    return labelled or ([] if labels.positive(node, "nvidia.com/gpu.replicas") else names)
+
+
+def _single(info: NodeInfo, name: str, snapshot: Snapshot) -> NodeInfo:
+    node, profile = info.node, parse_profile(name)
+    instances = labels.positive(node, labels.COUNT) if "-MIG-" in node.labels.get(labels.PRODUCT, "") else None
+    each, cards = profile and instances_per_card(info.model, profile), labels.card_count(node)
+    pools = card_pools(info, instances or (each and cards and each * cards) or None)
+    found = sum(node.capacity(pool.resource) * (pool.gpus_each or 0) for pool in pools)
+    if name == "INVALID":
+        info.note("mig-invalid", "the cards are not all split the same way, which the single MIG strategy needs")
+    elif not each:
+        info.note(
+            "unknown-mig-card", f"how many {name} instances fit on a card of {info.model or 'this model'} is unknown"
+        )
+    elif round(found, 6) % each:
+        info.note("unknown-mig-card", f"{found:g} {name} instances do not fill whole cards at {each} a card")
+        each = None
+    for pool in pools:
+        pool.whole = False
+        pool.gpus_each = pool.gpus_each / each if each and pool.gpus_each else None
+    count(info, pools, snapshot, cards)
+    if name == "INVALID" and not cards:
+        info.total_gpus = info.unhealthy_gpus = None
+    compare_with_label(info, instances / each if instances and each else cards)
+    return info
+
+
+def _mixed(info: NodeInfo, snapshot: Snapshot) -> NodeInfo:
+    node, cards = info.node, labels.card_count(info.node)
+    unsplit = card_pools(info, None) if node.capacity(GPU) or node.capacity(SHARED) else []
+    slices = {name: _slices_each(info, name) for name in _mixed_resources(node)}
+    promised = {name: _promised(node, name) for name in slices}
+    configured = sum((each or 0) * (node.capacity(name) or promised[name] or 0) for name, each in slices.items())
+    mig_cards = _mig_cards(info, cards, unsplit, configured) if all(slices.values()) and configured else None
+    if not mig_cards:
+        info.note("unknown-mig-card", "the labels do not say how many cards the MIG instances are on")
+        cards = None if cards and cards <= _cards_in(node, unsplit) else cards
+    pools = [
+        Pool(name, each * mig_cards / configured if each and mig_cards else None, promised=promised[name])
+        for name, each in slices.items()
+    ]
+    count(info, unsplit + pools, snapshot, cards)
+    if cards and info.noted("plugin-down"):
+        info.total_gpus = info.unhealthy_gpus = cards
+    return info
+
+
+def _mig_cards(info: NodeInfo, cards: int | None, unsplit: list[Pool], configured: float) -> float | None:
+    if cards is None or not all(pool.gpus_each for pool in unsplit):
+        return None
+    left = cards - _cards_in(info.node, unsplit)
+    return left if left * 7 >= configured - 0.001 else None  # else the label counts only one of two models
+
+
+def _cards_in(node: Node, pools: list[Pool]) -> float:
+    return sum(node.capacity(pool.resource) * (pool.gpus_each or 0) for pool in pools)
+
+
+def _slices_each(info: NodeInfo, resource: str) -> float | None:
+    """The compute slices that one advertised unit stands for."""
+    node, plain = info.node, resource.removesuffix(".shared")
+    profile = parse_profile(plain.removeprefix(_PREFIX))
+    copies = labels.positive(node, f"{resource}.replicas") or labels.positive(node, f"{plain}.replicas") or 1
+    if resource == plain and node.capacity(f"{plain}.shared"):
+        copies = 1
+    elif resource != plain and copies == 1:
+        instances = labels.positive(node, f"{plain}.count")
+        copies = node.capacity(resource) // instances if instances else 0
+    if not copies or node.capacity(resource) % copies:
+        info.note("uneven-replicas", f"the labels do not say how many replicas of {resource} an instance has")
+        return None
+    return profile.slices / copies if profile else None
+
+
+def _promised(node: Node, resource: str) -> int | None:
+    instances = labels.positive(node, f"{resource}.count")
+    return instances and instances * (labels.positive(node, f"{resource}.replicas") or 1)

@@ -1,0 +1,63 @@
+"""The dialect of the openb trace and its simulator: pods ask by annotation for thousandths of a card."""
+
+from gputop.kube.node import Node
+from gputop.kube.pod import Pod
+from gputop.model import Allocation, Demand, NodeInfo, NodeType, Share
+from gputop.processors import carded
+from gputop.processors.base import MOST_CARDS, Processor, annotation_of, indexes, new_info, number
+from gputop.sources.snapshot import Reads, Snapshot
+
+COUNT = "alibabacloud.com/gpu-count"
+MILLI = "alibabacloud.com/gpu-milli"
+MODEL = "alibabacloud.com/gpu-card-model"
+INDEX = "alibabacloud.com/gpu-index"
+
+
+class Milli(Processor):
+    reads = Reads(annotations=frozenset((MODEL, INDEX)), marks=frozenset((COUNT, MILLI)))
+
+    def can_build_node(self, node: Node, snapshot: Snapshot) -> bool:
+        return node.capacity(MILLI) > 0
+
+    def build(self, node: Node, snapshot: Snapshot) -> NodeInfo:
+        info = new_info(node, NodeType.SHARE, "milli")
+        cards = node.capacity(COUNT) or node.capacity(MILLI) // 1000
+        carded.numbered_cards(info, cards, info.memory_bytes)
+        for pod in snapshot.pods_on(node):
+            allocation: Allocation | None = Allocation(pod, None, 0)
+            with annotation_of(pod, MILLI, info):
+                allocation = _allocation(pod, info)
+            if allocation:
+                info.allocations.append(allocation)
+        carded.advertised(info, snapshot, MILLI)
+        info.resources[0].requested = sum(allocation.units for allocation in info.allocations)
+        if not info.devices:
+            return carded.unknown_cards(info)
+        return carded.settle(info, carded.withdrawn_cards(info, cards, MILLI, COUNT))
+
+    def demand(self, pod: Pod, info: NodeInfo, snapshot: Snapshot) -> Demand | None:
+        models = list(filter(None, pod.annotations.get(MODEL, "").split("|")))
+        try:
+            share = _share(pod, None if not models or info.model in models else frozenset())
+        except ValueError:
+            return Demand(None, unchecked=(f"its {MILLI} annotation, which cannot be read",))
+        return Demand(share.cards * share.memory_share, (share,), frozenset((MILLI, COUNT))) if share else None
+
+
+def _share(pod: Pod, among: frozenset[str] | None = None) -> Share | None:
+    cards = int(number(pod.annotations.get(COUNT) or "0"))
+    milli = number(pod.annotations.get(MILLI) or "1000")
+    if cards > MOST_CARDS:
+        raise ValueError
+    return Share(cards, memory_share=min(milli, 1000) / 1000, among=among) if cards and milli else None
+
+
+def _allocation(pod: Pod, info: NodeInfo) -> Allocation | None:
+    share = _share(pod)
+    if share is None:
+        return None
+    holds = carded.holds_for([share], info.devices[0]) if info.devices else []
+    with annotation_of(pod, INDEX, info):
+        for hold, index in zip(holds, indexes(pod.annotations.get(INDEX, ""), "-"), strict=False):
+            hold.device = index
+    return Allocation(pod, 0, round(share.cards * share.memory_share * 1000), holds)

@@ -1,0 +1,64 @@
+"""Volcano's older gpu-share plugin: a pod asks for memory on one card, or for a number of whole cards."""
+
+from gputop.kube.node import Node
+from gputop.kube.pod import Pod
+from gputop.kube.quantity import MIB
+from gputop.kube.requests import pod_requests
+from gputop.model import Allocation, Demand, NodeInfo, NodeType, Share
+from gputop.processors import carded, labels
+from gputop.processors.base import Processor, annotation_of, indexes, new_info
+from gputop.sources.snapshot import Reads, Snapshot
+
+_NUMBER = "volcano.sh/gpu-number"
+_MEMORY = "volcano.sh/gpu-memory"
+_INDEX = "volcano.sh/gpu-index"
+_UNHEALTHY = "volcano.sh/gpu-unhealthy-ids"
+
+
+class VolcanoShare(Processor):
+    reads = Reads(annotations=frozenset((_INDEX, _UNHEALTHY)))
+
+    def can_build_node(self, node: Node, snapshot: Snapshot) -> bool:
+        return node.advertises(_NUMBER) or node.advertises(_MEMORY)
+
+    def build(self, node: Node, snapshot: Snapshot) -> NodeInfo:
+        info = new_info(node, NodeType.SHARE, "volcano")
+        info.by_memory = True
+        carded.advertised(info, snapshot, _MEMORY, _NUMBER)
+        cards = node.capacity(_NUMBER) or labels.card_count(node) or 0
+        memory = node.capacity(_MEMORY) * MIB // cards if cards else 0
+        carded.numbered_cards(info, cards, memory or info.memory_bytes)
+        with annotation_of(node, _UNHEALTHY, info):
+            for device in filter(None, map(info.device, indexes(node.annotations.get(_UNHEALTHY, "")))):
+                device.healthy = False
+        for pod in snapshot.pods_on(node):
+            if share := _share(pod):
+                info.allocations.append(_allocation(pod, share, info))
+        live = sorted((_MEMORY, _NUMBER), key=lambda name: -node.capacity(name))
+        withdrawn = carded.withdrawn_cards(info, cards, *live)
+        if not info.devices and (node.capacity(live[0]) or info.allocations):
+            info.note("unknown-count", f"the node does not say how many cards its {_MEMORY} is on")
+            return carded.unknown_cards(info)
+        return carded.settle(info, withdrawn)
+
+    def demand(self, pod: Pod, info: NodeInfo, snapshot: Snapshot) -> Demand | None:
+        share = _share(pod)
+        return Demand(carded.demanded_gpus([share], info), (share,)) if share else None
+
+
+def _share(pod: Pod) -> Share | None:
+    asked = pod_requests(pod.spec)
+    if _MEMORY in asked:
+        return Share(1, asked[_MEMORY] * MIB)
+    return Share(asked[_NUMBER], alone=True) if _NUMBER in asked else None
+
+
+def _allocation(pod: Pod, share: Share, info: NodeInfo) -> Allocation:
+    units = share.cards if share.alone else round(share.memory_bytes / MIB)
+    if not info.devices or not (share.alone or info.memory_bytes):
+        return Allocation(pod, None, units)
+    holds = carded.holds_for([share], info.devices[0])
+    with annotation_of(pod, _INDEX, info):
+        for hold, index in zip(holds, indexes(pod.annotations.get(_INDEX, "")), strict=False):
+            hold.device = index
+    return Allocation(pod, 0, units, holds)

@@ -1,0 +1,40 @@
+"""Volcano's vGPU plugin. Its memory figures may all be scaled by a factor, so only their ratios are trusted."""
+
+from gputop.kube.node import Node
+from gputop.kube.pod import Pod
+from gputop.model import Demand, Device, NodeInfo, NodeType
+from gputop.processors import vgpu
+from gputop.processors.base import Processor, annotation_of, new_info, number
+from gputop.sources.snapshot import Reads, Snapshot
+
+_DIALECT = vgpu.Dialect(
+    "volcano.sh/vgpu-number",
+    "volcano.sh/vgpu-memory",
+    "volcano.sh/vgpu-memory-percentage",
+    "volcano.sh/vgpu-cores",
+    ("volcano.sh/vgpu-ids-new",),
+)
+_REGISTER = "volcano.sh/node-vgpu-register"
+
+
+class VolcanoVgpu(Processor):
+    reads = Reads(annotations=frozenset((_REGISTER, *_DIALECT.allocated)))
+
+    def can_build_node(self, node: Node, snapshot: Snapshot) -> bool:
+        registered = bool(node.annotations.get(_REGISTER))
+        return node.capacity(_DIALECT.cards) > 0 or (registered and node.advertises(_DIALECT.cards))
+
+    def build(self, node: Node, snapshot: Snapshot) -> NodeInfo:
+        info = new_info(node, NodeType.SHARE, "volcano")
+        with annotation_of(node, _REGISTER, info):
+            entries = filter(str.strip, node.annotations.get(_REGISTER, "missing").split(":"))
+            info.devices = [_card(index, entry) for index, entry in enumerate(entries)]
+        return vgpu.build(info, _DIALECT, snapshot, lambda _, containers: [h for holds in containers for h in holds])
+
+    def demand(self, pod: Pod, info: NodeInfo, snapshot: Snapshot) -> Demand | None:
+        return vgpu.demand(pod, info, _DIALECT)
+
+
+def _card(index: int, entry: str) -> Device:
+    uuid, slots, memory, model, health, *mode = entry.strip().split(",")
+    return vgpu.card(index, uuid, int(number(slots)), number(memory), 100, model, vgpu.truth(health), "".join(mode))
