@@ -1,0 +1,1 @@
+"""One module for each command: check the flags, call a function, print."""

@@ -1,0 +1,214 @@
+"""The flags that several commands share. This module imports only click, to keep `--help` quick."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, TypeVar
+
+import click
+
+from gputop.errors import suggest
+
+F = TypeVar("F", bound=Callable[..., Any])
+Decorator = Callable[[F], F]
+
+_STORE = "gputop.flags"
+
+
+class Shared(click.Option):
+    """A flag whose value goes to `stored(ctx)`, not to the command's function."""
+
+    def __init__(self, *args: Any, section: str = "Options", **options: Any) -> None:
+        super().__init__(*args, **options, expose_value=False, callback=_store)
+        self.section = section
+
+
+def _store(ctx: click.Context, flag: click.Parameter, value: Any) -> None:
+    """`ctx.meta` is one dict for the group and the command, so a flag works before or after the name."""
+    if value is not None and value is not False and value != ():
+        values = stored(ctx)
+        values[str(flag.name)] = values.get(str(flag.name), ()) + value if flag.multiple else value
+
+
+def stored(ctx: click.Context) -> dict[str, Any]:
+    values: dict[str, Any] = ctx.meta.setdefault(_STORE, {})
+    return values
+
+
+class Command(click.Command):
+    """Takes kubectl's spellings of flags, and lists its flags in sections, its own first."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        return super().parse_args(ctx, list(_as_click_spells(args, self.params)))
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        sections: dict[str, list[tuple[str, str]]] = {"Options": []}
+        for flag in self.get_params(ctx):
+            if record := flag.get_help_record(ctx):
+                sections.setdefault(getattr(flag, "section", "Options"), []).append(record)
+        for title, records in sections.items():
+            with formatter.section(title):
+                formatter.write_dl(records, col_max=34)
+
+
+def _as_click_spells(args: list[str], flags: Sequence[click.Parameter]) -> Iterator[str]:
+    """kubectl and arena also take `-o=json`, `--details=true` and `--details=false`."""
+    switches = {name: getattr(flag, "is_flag", False) for flag in flags for name in flag.opts}
+    for arg in args:
+        name, equals, value = arg.partition("=")
+        if not (equals and name.startswith("-") and name in switches):
+            yield arg
+        elif not switches[name]:
+            yield from (name, value)
+        elif value.lower() != "false":
+            yield name if value.lower() == "true" else arg
+
+
+class Parsed(click.ParamType[Any]):
+    """A value that a function parses, raising ValueError with the reason."""
+
+    def __init__(self, name: str, parse: Callable[[str], Any], words: Sequence[str] = ()) -> None:
+        self.name, self._parse, self._words = name, parse, words
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        try:
+            return self._parse(value) if isinstance(value, str) else value
+        except ValueError as error:
+            self.fail(str(error), param, ctx)
+
+    def shell_complete(self, ctx: click.Context, param: click.Parameter, incomplete: str) -> list[Any]:
+        from click.shell_completion import CompletionItem
+
+        return [CompletionItem(word) for word in self._words if word.startswith(incomplete)]
+
+
+def one_of(name: str, words: Sequence[str], initials: Iterable[str] = (), labels: bool = False) -> Parsed:
+    """One of `words` in any case, with the nearest offered for a slip. `labels` allows `label:KEY` too."""
+    spellings = {word[0]: word for word in initials} | {word: word for word in words}
+    choices = [*words, "label:KEY"] if labels else words
+
+    def parse(text: str) -> str:
+        if labels and text.startswith("label:") and text != "label:":
+            return text
+        if text.lower() not in spellings:
+            raise ValueError(f'"{text}" is not one of {", ".join(choices)}{suggest(text, words)}')
+        return spellings[text.lower()]
+
+    return Parsed(name, parse, [*words, "label:"] if labels else words)
+
+
+def _seconds(text: str) -> float:
+    from gputop.kube.quantity import seconds
+
+    return seconds(text)
+
+
+def _selector(text: str) -> object:
+    from gputop.kube.selectors import parse_selector
+
+    return parse_selector(text)
+
+
+def _extended_resource(text: str) -> str:
+    if "/" not in text:
+        raise ValueError(f'"{text}" is not an extended resource such as example.com/fpga')
+    return text
+
+
+def _completes(what: str) -> Callable[[click.Context, click.Parameter, str], list[str]]:
+    def complete(ctx: click.Context, _: click.Parameter, incomplete: str) -> list[str]:
+        from gputop.cli.completion import candidates
+
+        return [name for name in candidates(what, ctx) if name.startswith(incomplete)]
+
+    return complete
+
+
+DURATION = Parsed("duration", _seconds)
+SELECTOR = Parsed("selector", _selector)
+FILE = click.Path(allow_dash=True, readable=False)
+complete_nodes = _completes("nodes")
+
+
+def flag(*names: str, **options: Any) -> Decorator[Any]:
+    return click.option(*names, cls=Shared, **options)
+
+
+def together(*decorators: Decorator[Any]) -> Decorator[Any]:
+    def apply(function: F) -> F:
+        for decorator in reversed(decorators):
+            function = decorator(function)
+        return function
+
+    return apply
+
+
+def _source(*names: str, **options: Any) -> Decorator[Any]:
+    return flag(*names, section="Source", **options)
+
+
+def _kubectl(*names: str, **options: Any) -> Decorator[Any]:
+    return flag(*names, section="Connection, as in kubectl", **options)
+
+
+source_flags = together(
+    _source(
+        "--from", "paths", multiple=True, type=FILE, help="Read a dump or snapshot: a file, a folder or -. Repeatable."
+    ),
+    _source("--demo", is_flag=True, help="Read a built-in cluster."),
+    _source(
+        "--resource",
+        "resources",
+        multiple=True,
+        type=Parsed("name", _extended_resource),
+        help="Count this extended resource as whole GPUs too. Repeatable.",
+    ),
+    _source("--consistent", is_flag=True, help="Make a paged quorum read, in place of one from the watch cache."),
+    _source(
+        "--chunk-size", type=click.IntRange(0), metavar="N", help="Page size of --consistent, which it implies. [500]"
+    ),
+    _source(
+        "--loglevel",
+        type=one_of("level", ("debug", "info", "warn", "error")),
+        help="debug shows each request and its time.",
+    ),
+    _kubectl("--kubeconfig", "--config", "kubeconfig", type=FILE, help="The kubeconfig file."),
+    _kubectl("--context", metavar="NAME", shell_complete=_completes("contexts"), help="The kubeconfig context."),
+    _kubectl("--cluster", metavar="NAME", shell_complete=_completes("clusters"), help="The kubeconfig cluster."),
+    _kubectl("--user", metavar="NAME", shell_complete=_completes("users"), help="The kubeconfig user."),
+    _kubectl("-n", "--namespace", metavar="NAME", help="Narrows the pods listed; never changes a node's figures."),
+    _kubectl("-s", "--server", metavar="URL", help="The API server."),
+    _kubectl("--token", metavar="TOKEN", help="A bearer token."),
+    _kubectl("--as", "as_user", metavar="USER", help="A user to impersonate."),
+    _kubectl("--as-group", "as_groups", metavar="GROUP", multiple=True, help="A group to impersonate. Repeatable."),
+    _kubectl("--as-uid", metavar="UID", help="A UID to impersonate."),
+    _kubectl("--certificate-authority", type=FILE, help="The CA certificate."),
+    _kubectl("--client-certificate", type=FILE, help="A client certificate."),
+    _kubectl("--client-key", type=FILE, help="Its key."),
+    _kubectl("--insecure-skip-tls-verify", is_flag=True, help="Do not check the server's certificate."),
+    _kubectl("--tls-server-name", metavar="NAME", help="The name to check the certificate against."),
+    _kubectl("--disable-compression", is_flag=True, help="Do not ask for gzip."),
+    _kubectl("--request-timeout", type=DURATION, help="Give up on the whole read after this long, such as 30s."),
+)
+output_flags = together(
+    flag(
+        "-o",
+        "--output",
+        type=one_of("format", ("wide", "json", "yaml", "csv")),
+        help="wide (the table), json, yaml or csv.",
+    ),
+    flag("--no-headers", is_flag=True, help="Print only the rows."),
+)
+refresh_flags = together(
+    flag("-r", "--refresh", "-w", "--watch", "refresh", is_flag=True, help="Keep the view up to date until Ctrl-C."),
+    flag("--interval", type=DURATION, help="The least time between two refreshes. [2s]"),
+)
+node_selector_flag = flag(
+    "--node-selector", "node_selectors", type=SELECTOR, multiple=True, help="Select nodes by label."
+)
+all_namespaces_flag = flag(
+    "-A", "--all-namespaces", is_flag=True, help="Every namespace, which is the default; overrides -n."
+)
+
+
+def selector_flag(what: str) -> Decorator[F]:
+    example = "'team in (a,b),!spot'"
+    return click.option("-l", "--selector", type=SELECTOR, help=f"Select {what} by label, such as {example}.")

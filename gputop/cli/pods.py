@@ -1,0 +1,57 @@
+"""`gputop pods`."""
+
+from dataclasses import replace
+
+import click
+
+from gputop.cli import flags
+from gputop.cli.invocation import Invocation
+from gputop.kube.selectors import LabelSelector
+from gputop.processors import READS, Accountant
+from gputop.render.pods import groups_view, pods_view
+from gputop.render.view import View
+from gputop.reports import holders as report
+from gputop.reports.selection import Selection, doubts
+from gputop.sources.snapshot import NODES, PODS
+
+
+@click.command(cls=flags.Command)
+@click.option(
+    "--by",
+    type=flags.one_of("group", report.GROUPINGS, labels=True),
+    help=f"Sum by {', '.join(report.GROUPINGS)}, or label:KEY for a pod label.",
+)
+@flags.selector_flag("pods")
+@flags.node_selector_flag
+@flags.all_namespaces_flag
+@flags.output_flags
+@flags.refresh_flags
+@flags.source_flags
+def pods(by: str | None, selector: LabelSelector | None) -> None:
+    """Show each pod that holds GPUs, in all namespaces. GPUS is in physical cards.
+
+    \b
+      gputop pods -n research
+      gputop pods --by workload
+      gputop pods --by label:team -o csv
+    """
+    run = Invocation()
+    selection = Selection(selectors=run.node_selectors())
+
+    def build(accountant: Accountant) -> View:
+        snapshot = accountant.snapshot
+        infos = accountant.infos(selection.nodes(snapshot.nodes))
+        held = report.holders(infos) + ([] if selection.selectors else report.holders_off_known_nodes(accountant))
+        held = [holder for holder in held if run.lists(holder.pod, selector)]
+        held.sort(key=lambda holder: holder.pod.key)
+        view = groups_view(report.holder_groups(held, by), by) if by else pods_view(held, snapshot.taken_at)
+        view.warnings += doubts(infos)
+        if PODS not in snapshot.objects:
+            view.failure = "cannot tell who holds GPUs without the pods"
+        elif selection.selectors and NODES in snapshot.gaps:
+            view.failure = "--node-selector needs the nodes"
+        elif not held:
+            view.warnings.append("no pod holds GPUs" + (f' in namespace "{run.namespace}"' if run.namespace else ""))
+        return view
+
+    run.show(replace(READS | report.READS, own_namespace=True), build)
