@@ -18,6 +18,12 @@ COMMANDS = {
     "nodes": "What each node has, and who holds it",
     "free": "How many GPUs of each model are free",
     "pods": "Which pod, team or workload holds what",
+    "health": "Which GPUs are broken, and who is still on them",
+    "idle": "Who holds GPUs without using them",
+    "local": "What runs on this machine's GPUs",
+    "fit": "Whether a job will fit and, if not, why",
+    "pending": "Why each GPU pod waits",
+    "simulate": "How a workload would pack, under which policy",
     "snapshot": "Save what gputop reads, to look at later or elsewhere",
     "completion": "Print the completion script for a shell",
 }

@@ -8,10 +8,10 @@ from gputop import processors
 from gputop.cli import flags
 from gputop.cli.invocation import Invocation
 from gputop.reports import holders
+from gputop.scheduling import reads as scheduling
 from gputop.sources import saved
-from gputop.sources.snapshot import Reads
 
-EVERYTHING = processors.READS | holders.READS | Reads(all_pods=True)
+EVERYTHING = processors.READS | holders.READS | scheduling.READS
 
 
 @click.command(cls=flags.Command)

@@ -4,7 +4,7 @@ from datetime import datetime, timezone
 
 import msgspec
 
-from gputop.sources.demo.cluster import objects
+from gputop.sources.demo import cluster, waiting
 from gputop.sources.documents import parse_documents
 from gputop.sources.files import from_documents
 from gputop.sources.snapshot import Reads, Snapshot
@@ -13,7 +13,9 @@ NOW = datetime(2026, 1, 12, 9, 30, tzinfo=timezone.utc)  # its clock stands stil
 
 
 def read_demo(reads: Reads) -> Snapshot:
-    dump = msgspec.json.encode({"apiVersion": "v1", "kind": "List", "items": list(objects(NOW))})
+    dump = msgspec.json.encode(
+        {"apiVersion": "v1", "kind": "List", "items": [*cluster.objects(NOW), *waiting.objects(NOW)]}
+    )
     snapshot = from_documents(parse_documents(dump, "the demo"), reads, "the demo")
     snapshot.taken_at = NOW
     return snapshot

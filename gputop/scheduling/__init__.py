@@ -1,0 +1,1 @@
+"""Workloads and gangs, predicates, fit, pending and fragmentation."""
