@@ -70,7 +70,8 @@ class Reader:
             for kind, collections in self.collections.items()
             if collections
         }
-        return Snapshot(objects, dict(self.gaps), list(self.client.warnings))
+        gaps = {kind: self.gaps[kind] for kind in self.reads.every_kind if kind in self.gaps}
+        return Snapshot(objects, gaps, list(self.client.warnings))
 
     def _now_needed(self, snapshot: Snapshot) -> list[Kind[Any]]:
         untried = (kind for kind in self.reads.kinds if kind not in self.collections)
