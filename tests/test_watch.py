@@ -1,0 +1,216 @@
+"""`--refresh` against a real API server."""
+
+import gc
+import json
+import logging
+import queue
+import random
+import signal
+import subprocess
+import threading
+import time
+import tracemalloc
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import pytest
+
+from gputop.processors import READS
+from gputop.sources import protobuf
+from gputop.sources.demo.build import dra_claim, dra_device, dra_slice, node, pod
+from gputop.sources.kubeconfig import Flags
+from gputop.sources.source import Source
+from tests.helpers import COMMAND, dump
+from tests.lab.controlplane import ControlPlane
+from tests.lab.waiting import eventually
+
+GPU = "nvidia.com/gpu"
+NAMES = [f"n{index}" for index in range(10)]
+
+
+class Following:
+    def __init__(self, kubeconfig, **flags):
+        self.source = Source(Flags(kubeconfig=kubeconfig, **flags))
+        self.latest, self.watcher = self.source.watch(READS)
+        self.close = self.watcher.close
+
+    def objects(self):
+        self.latest = self.watcher.update() or self.latest
+        return self.latest.objects
+
+    def catches_up(self):
+        fresh = Source(self.source.flags, page_size=0).read(READS).objects
+        eventually(lambda: self.objects() == fresh and not self.watcher.stale)
+
+
+def change(plane, dice, pods):
+    """One random change. The cluster stays about the same size, so memory should too."""
+    roll = dice.random()
+    if len(pods) < 30:
+        pods.append(f"p{dice.getrandbits(40)}")
+        plane.create(pod(pods[-1], dice.choice(NAMES), dice.choice([{}, {GPU: 1}, {GPU: 2}])))
+    elif roll < 0.4:
+        plane.call("DELETE", f"/api/v1/namespaces/default/pods/{pods.pop(dice.randrange(30))}?gracePeriodSeconds=0")
+    elif roll < 0.7:
+        phase = dice.choice(["Running", "Pending", "Succeeded"])
+        plane.call("PATCH", f"/api/v1/namespaces/default/pods/{dice.choice(pods)}/status", {"status": {"phase": phase}})
+    elif roll < 0.85:
+        plane.call("PATCH", f"/api/v1/nodes/{dice.choice(NAMES)}", {"spec": {"unschedulable": dice.random() < 0.5}})
+    else:
+        status = {"allocatable": {GPU: str(dice.randint(0, 8))}}
+        plane.call("PATCH", f"/api/v1/nodes/{dice.choice(NAMES)}/status", {"status": status})
+
+
+def held_bytes():
+    """What gputop's code holds, less its memo of shared pieces, which is bounded."""
+    for memo in gc.get_objects():
+        if type(memo) is type(protobuf._text) and memo.__module__ == protobuf.__name__ and memo.cache_info().maxsize:
+            memo.cache_clear()
+    gc.collect()
+    ours = tracemalloc.take_snapshot().filter_traces([tracemalloc.Filter(True, "*/gputop/*")])
+    return sum(trace.size for trace in ours.traces)
+
+
+def test_after_a_thousand_changes_and_a_restart_the_view_is_a_fresh_read(caplog):
+    dice, pods = random.Random(1), []
+    with ControlPlane() as plane:
+        plane.create(*(node(name, {GPU: 8}) for name in NAMES))
+        with closing(Following(plane.kubeconfig)) as following:
+            tracemalloc.start()
+            for _ in range(200):
+                change(plane, dice, pods)
+            following.catches_up()
+            before = held_bytes()
+            for step in range(1000):
+                change(plane, dice, pods)
+                following.objects()
+                if step == 500:
+                    plane.stop_apiserver()
+                    eventually(lambda: following.watcher.stale)
+                    with caplog.at_level(logging.DEBUG, "gputop"):
+                        plane.start_apiserver()
+                        # Its new cache starts after our version, which is a real 410.
+                        eventually(lambda: "too old resource version" in caplog.text)
+            following.catches_up()
+            caplog.clear()
+            grown = held_bytes() - before
+            tracemalloc.stop()
+    assert grown < 50_000  # 300 pods came and went, at about 1,500 bytes each
+
+
+def lists(caplog):
+    return [message for message in caplog.messages if "/pods?" in message and "watch=true" not in message]
+
+
+def test_changes_and_ended_watches_cost_no_list(plane, caplog, monkeypatch):
+    monkeypatch.setattr("gputop.sources.listing.WATCH_SECONDS", 1)
+    caplog.set_level(logging.DEBUG, "gputop")
+    plane.create(node("n", {GPU: 8}))
+    with closing(Following(plane.kubeconfig)) as following:
+        plane.create(pod("a", "n", {GPU: 1}))
+        eventually(lambda: following.objects() and following.latest.pods)
+        eventually(lambda: sum("/pods?" in m and "watch=true" in m for m in caplog.messages) >= 3)
+        assert len(lists(caplog)) == 1
+
+
+def test_kinds_that_come_into_use_are_followed_too(plane):
+    plane.create(node("n"))
+    with closing(Following(plane.kubeconfig)) as following:
+        plane.load([dra_slice("n", [dra_device("gpu-0", type="gpu")]), dra_claim("c", "n", ["gpu-0"])])
+        following.catches_up()
+        plane.create({"apiVersion": "resource.k8s.io/v1", "kind": "DeviceClass", "metadata": {"name": "c"}, "spec": {}})
+        following.catches_up()
+        assert sum(map(len, following.objects().values())) == 4
+
+
+def test_a_json_watch_gives_the_same(plane, monkeypatch):
+    monkeypatch.setattr("gputop.sources.listing.PROTOBUF", "application/json")
+    with closing(Following(plane.kubeconfig)) as following:
+        plane.create(node("n", {GPU: 8}), pod("a", "n", {GPU: 1}), pod("b", "n", {GPU: 1}))
+        plane.call("DELETE", "/api/v1/namespaces/default/pods/a?gracePeriodSeconds=0")
+        following.catches_up()
+        assert [found.name for found in following.latest.pods] == ["b"]
+
+
+def test_a_user_who_may_not_watch_is_told_and_still_sees_changes(plane, monkeypatch):
+    monkeypatch.setattr("gputop.sources.watch._POLL_SECONDS", 0.2)
+    plane.allow("nodes", "pods")
+    with closing(Following(plane.kubeconfig, context="viewer")) as following:
+        plane.create(node("n", {GPU: 8}))
+        following.catches_up()
+        assert any('"watch" nodes' in warning for warning in following.latest.warnings)
+
+
+def test_a_token_that_expires_is_renewed(plane, tmp_path, monkeypatch):
+    """The plugin's tokens are born expired, so it runs for each request."""
+    monkeypatch.setattr("gputop.sources.listing.WATCH_SECONDS", 1)
+    plugin, config = tmp_path / "login", json.loads(Path(plane.kubeconfig).read_text())
+    reply = '{"apiVersion":"v1","status":{"token":"%s","expirationTimestamp":"2000-01-01T00:00:00Z"}}'
+    plugin.write_text(f"#!/bin/sh\nprintf '{reply}' $(cat {tmp_path}/token)\n")
+    plugin.chmod(0o755)
+    (tmp_path / "token").write_text("admin")
+    config["users"][0]["user"] = {"exec": {"apiVersion": "v1", "command": str(plugin)}}
+    (tmp_path / "config").write_text(json.dumps(config))
+    with closing(Following(str(tmp_path / "config"))) as following:
+        (tmp_path / "token").write_text("revoked")
+        assert "401" in eventually(lambda: following.watcher.stale)[1]
+        plane.create(node("n", {GPU: 8}))
+        (tmp_path / "token").write_text("admin")
+        following.catches_up()
+        assert following.latest.nodes
+
+
+@contextmanager
+def piped(*args):
+    """A running gputop, with a queue of the lines of each of its streams."""
+    command = [*COMMAND, *map(str, args), "--interval", "100ms"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+        lines = queue.Queue(), queue.Queue()
+        readers = [
+            threading.Thread(target=lambda stream, into: list(map(into.put, stream)), args=pair)
+            for pair in zip((process.stdout, process.stderr), lines, strict=True)
+        ]
+        for reader in readers:
+            reader.start()
+        try:
+            yield process, *lines
+        finally:
+            process.kill()
+            for reader in readers:
+                reader.join()
+
+
+def test_a_pipe_gets_a_json_line_for_each_change_and_none_between(plane):
+    plane.create(node("n", {GPU: 8}))
+    plane.settle()
+    with piped("free", "-w", "-o", "json") as (process, out, err):
+        assert json.loads(out.get(timeout=60))["total"]["freeGPUs"] == 8
+        plane.call("PATCH", "/api/v1/nodes/n", {"metadata": {"labels": {"changes": "nothing-shown"}}})
+        time.sleep(0.5)
+        plane.create(pod("a", "n", {GPU: 3}))
+        assert json.loads(out.get(timeout=60))["total"]["freeGPUs"] == 5
+        process.send_signal(signal.SIGINT)
+        assert process.wait(60) == 130
+    assert out.empty() and err.empty()
+
+
+def test_a_pipe_is_told_while_the_view_is_stale():
+    with ControlPlane() as plane:
+        plane.create(node("n", {GPU: 8}))
+        with piped("nodes", "-r", "--kubeconfig", plane.kubeconfig) as (_, out, err):
+            out.get(timeout=60)
+            plane.stop_apiserver()
+            assert "stale since" in err.get(timeout=60)
+            plane.start_apiserver()
+            assert err.get(timeout=60) == "up to date again\n"
+
+
+@pytest.mark.parametrize("command", ["nodes", "pods"])
+def test_a_file_is_read_again_when_it_changes(tmp_path, command):
+    file, draft = tmp_path / "dump.json", tmp_path / "draft"
+    file.write_text(dump([node("n", {GPU: 8}), pod("first", "n", {GPU: 1})]))
+    with piped(command, "-r", "-o", "json", "--from", file) as (_, out, _):
+        assert '"first"' in out.get(timeout=60)
+        draft.write_text(dump([node("n", {GPU: 8}), pod("second", "n", {GPU: 1})]))
+        draft.replace(file)
+        assert '"second"' in out.get(timeout=60)
