@@ -101,6 +101,12 @@ def _seconds(text: str) -> float:
     return seconds(text)
 
 
+def _count(text: str) -> int:
+    if not text.strip().isdecimal():
+        raise ValueError(f'"{text}" is not a whole number of 0 or more')
+    return int(text)
+
+
 def _selector(text: str) -> object:
     from gputop.kube.selectors import parse_selector
 
@@ -122,6 +128,7 @@ def _completes(what: str) -> Callable[[click.Context, click.Parameter, str], lis
     return complete
 
 
+COUNT = Parsed("n", _count)
 DURATION = Parsed("duration", _seconds)
 SELECTOR = Parsed("selector", _selector)
 FILE = click.Path(allow_dash=True, readable=False)
@@ -162,9 +169,7 @@ source_flags = together(
         help="Count this extended resource as whole GPUs too. Repeatable.",
     ),
     _source("--consistent", is_flag=True, help="Make a paged quorum read, in place of one from the watch cache."),
-    _source(
-        "--chunk-size", type=click.IntRange(0), metavar="N", help="Page size of --consistent, which it implies. [500]"
-    ),
+    _source("--chunk-size", type=COUNT, help="Page size of --consistent, which it implies. Default: 500."),
     _source(
         "--loglevel",
         type=one_of("level", ("debug", "info", "warn", "error")),
@@ -199,7 +204,7 @@ output_flags = together(
 )
 refresh_flags = together(
     flag("-r", "--refresh", "-w", "--watch", "refresh", is_flag=True, help="Keep the view up to date until Ctrl-C."),
-    flag("--interval", type=DURATION, help="The least time between two refreshes. [2s]"),
+    flag("--interval", type=DURATION, help="The least time between two refreshes. Default: 2s."),
 )
 node_selector_flag = flag(
     "--node-selector", "node_selectors", type=SELECTOR, multiple=True, help="Select nodes by label."

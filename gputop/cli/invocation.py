@@ -61,7 +61,7 @@ class Invocation:
 
     def read(self, reads: Reads, nodes: Sequence[str] = ()) -> Snapshot:
         with self.progress():
-            return self.source.read(reads, nodes)
+            return self.source.read(reads, nodes, preload=["tabulate"] if self.output == "wide" else [])
 
     def accountant(self, snapshot: Snapshot) -> Accountant:
         return Accountant(snapshot, self.flags.get("resources", ()))

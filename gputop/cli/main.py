@@ -108,4 +108,7 @@ def run() -> None:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")
     as_plugin = os.path.basename(sys.argv[0]).startswith("kubectl-")
-    main(prog_name="kubectl gputop" if as_plugin else "gputop")
+    try:
+        main(prog_name="kubectl gputop" if as_plugin else "gputop")
+    finally:
+        gc.freeze()  # spares the interpreter a last walk over all of them

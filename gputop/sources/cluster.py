@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Iterable, Sequence
 from functools import partial
+from importlib import import_module
 from typing import Any, TypeVar
 
 import msgspec
@@ -42,10 +43,13 @@ class Reader:
         self._discovered: dict[str, _Discovery | None] = {}
         self._discovering = threading.Lock()
 
-    def read(self) -> Snapshot:
+    def read(self, preload: Iterable[str] = ()) -> Snapshot:
+        """`preload` names modules to import while the server gets its lists ready, when that costs no time."""
         self.client.log_in()
         deadline = self.client.deadline()
         first = self._start((kind for kind in self.reads.every_kind if not kind.when), deadline)
+        for module in ("gputop.sources.protobuf", *preload):
+            import_module(module)
         pods = {PODS: first.pop(PODS)}
         self._finish(first, deadline)
         later = self._start(self._now_needed(self.snapshot()), deadline)

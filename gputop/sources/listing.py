@@ -59,8 +59,11 @@ class Collection(Generic[O]):
                 if restarts or page_size is None:  # pages keep expiring: one reply cannot
                     paging = {}
 
-    def watch(self, connected: Callable[[], None]) -> Iterator[tuple[Key, O | None]]:
-        """Each change since `resource_version`, None for a removal, until the server ends the watch."""
+    def watch(self, heard: Callable[[], None]) -> Iterator[tuple[Key, O | None]]:
+        """Each change since `resource_version`, None for a removal, until the server ends the watch.
+
+        `heard` is called at each sign of life.
+        """
         query = self._selectors | {
             "watch": "true",
             "resourceVersion": self.resource_version,
@@ -68,12 +71,13 @@ class Collection(Generic[O]):
             "timeoutSeconds": str(WATCH_SECONDS),
         }
         reply = self.client.get(self._path, query, accept=self._accept, silence=WATCH_SECONDS + 10)
-        connected()
+        heard()
         with self._decoding():
             for change, read in _events(reply):
                 if change == "ERROR":
                     status = read(Status)
                     raise ClusterError(f"the watch of {self.kind.plural} ended: {status.message}", status.code)
+                heard()
                 found = read(Object if change == "BOOKMARK" else self.kind.struct)
                 if change != "BOOKMARK":
                     yield found.key, None if change == "DELETED" else trim(found, self.kind, self.reads)

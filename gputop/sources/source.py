@@ -48,10 +48,10 @@ class Source:
 
         return Reader(client, reads, nodes, self.page_size)
 
-    def read(self, reads: Reads, nodes: Sequence[str] = ()) -> Snapshot:
-        """`nodes` lets a live read leave the others out."""
+    def read(self, reads: Reads, nodes: Sequence[str] = (), preload: Sequence[str] = ()) -> Snapshot:
+        """`nodes` lets a live read leave the others out, and `preload` names modules to import meanwhile."""
         if self.is_live:
-            return self.reader(reads, nodes).read()
+            return self.reader(reads, nodes).read(preload)
         if self.demo:
             from gputop.sources.demo import read_demo
 

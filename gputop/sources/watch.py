@@ -9,7 +9,7 @@ from typing import Any
 
 from gputop.errors import ClusterError, GputopError
 from gputop.sources.cluster import Reader
-from gputop.sources.listing import Collection
+from gputop.sources.listing import WATCH_SECONDS, Collection
 from gputop.sources.snapshot import Snapshot
 
 _LONGEST_PAUSE = 5.0
@@ -28,6 +28,7 @@ class Watcher:
         self._stopped = threading.Event()
         self._threads: dict[int, Collection[Any]] = {}
         self._lost: dict[int, tuple[datetime, str]] = {}
+        self._heard: dict[int, datetime] = {}
         self._remarks: dict[str, None] = {}
         self._gaps_tried = time.monotonic()
         self._follow_new_collections()
@@ -91,9 +92,15 @@ class Watcher:
                 # 410: our version is too old. 504: too new, as after etcd was restored.
                 relist = relist or status in (410, 504)
                 if status != 410:
-                    self._lost.setdefault(id(collection), (datetime.now(timezone.utc), str(error)))
+                    self._lost.setdefault(id(collection), (self._lost_since(collection), str(error)))
             healthy = time.monotonic() - began > _LONGEST_PAUSE and id(collection) not in self._lost
             pause = 0 if healthy else min(_LONGEST_PAUSE, max(0.25, 2 * pause))
+
+    def _lost_since(self, collection: Collection[Any]) -> datetime:
+        """A connection that fails loudly was good until now. One that fell silent, only until it last spoke."""
+        now = datetime.now(timezone.utc)
+        heard = self._heard.get(id(collection), now)
+        return heard if (now - heard).total_seconds() > WATCH_SECONDS + _LONGEST_PAUSE else now
 
     def _relist(self, collection: Collection[Any]) -> None:
         try:
@@ -106,10 +113,11 @@ class Watcher:
         self._changed.set()
 
     def _apply_changes(self, collection: Collection[Any]) -> None:
-        def connected() -> None:
+        def heard() -> None:
+            self._heard[id(collection)] = datetime.now(timezone.utc)
             self._lost.pop(id(collection), None)
 
-        for key, found in collection.watch(connected):
+        for key, found in collection.watch(heard):
             if self._stopped.is_set():
                 return
             if found == collection.objects.get(key):
