@@ -13,7 +13,7 @@ from gputop.processors import kai
 from gputop.processors.alibaba import Alibaba
 from gputop.processors.amd_partitions import AmdPartitions
 from gputop.processors.base import Processor
-from gputop.processors.dra import Dra, doubt_unseen_devices, may_claim_gpus
+from gputop.processors.dra import Dra, doubt_unseen_devices, may_claim_gpus, note_uncounted_devices
 from gputop.processors.dra.inventory import inventory
 from gputop.processors.exclusive import VENDORS, Exclusive
 from gputop.processors.hami import Hami
@@ -70,20 +70,25 @@ class Accountant:
         named = (Exclusive.of(resources),) if resources else ()
         self._processors = (*PROCESSORS[:-1], *named, PROCESSORS[-1])
         self._builders: dict[str, Processor] = {}
+        self._shapes: dict[tuple[str, ...], tuple[list[Processor], list[str]]] = {}
 
     def infos(self, nodes: Iterable[Node] | None = None) -> list[NodeInfo]:
         return [self.info(node) for node in (self.snapshot.nodes if nodes is None else nodes)]
 
     def info(self, node: Node) -> NodeInfo:
-        processor, info = self._build(node)
+        candidates, device_like = self._shape(tuple(node.status.capacity))
+        processor, info = self._build(node, candidates)
         self._builders[node.name] = processor
-        if isinstance(processor, Normal):
+        if isinstance(processor, Normal) or (info.notes and info.noted("plugin-down")):
             doubt_unseen_devices(info, self.snapshot)
+        elif not isinstance(processor, (Dra, Virtual)):
+            note_uncounted_devices(info, self.snapshot)
         if not self.snapshot.pods_known and not isinstance(processor, Normal | Virtual):
             _without_all_pods(info, from_claims=isinstance(processor, Dra))
-        if not isinstance(processor, Virtual):
-            self._note_uncounted(info)
-        info.allocations.sort(key=lambda allocation: allocation.pod.key)
+        if device_like and not isinstance(processor, Virtual):
+            _note_uncounted(info, device_like)
+        if len(info.allocations) > 1:
+            info.allocations.sort(key=lambda allocation: allocation.pod.key)
         return info
 
     def demand(self, pod: Pod, info: NodeInfo) -> Demand | None:
@@ -112,29 +117,36 @@ class Accountant:
         count = self.snapshot.index(inventory).nodeless
         return [f"{count} DRA GPU devices belong to no single node, and are not counted"] if count else []
 
-    def _build(self, node: Node) -> tuple[Processor, NodeInfo]:
+    def _shape(self, names: tuple[str, ...]) -> tuple[list[Processor], list[str]]:
+        """For nodes with these resources: the processors that might build them, and the names that look like GPUs."""
+        if names not in self._shapes:
+            self._shapes[names] = (
+                [p for p in self._processors if any(name.startswith(p.resource_prefix) for name in ("", *names))],
+                sorted(n for n in filter(is_extended, names) if n in self.resources or _DEVICE_LIKE.fullmatch(n)),
+            )
+        return self._shapes[names]
+
+    def _build(self, node: Node, candidates: list[Processor]) -> tuple[Processor, NodeInfo]:
         """A resource left at 0 does not show how the cards are handed out now, so a live one goes first."""
         dead = None
-        for processor in self._processors:
+        for processor in candidates:
             if dead and isinstance(processor, Normal):
                 return dead
             if processor.can_build_node(node, self.snapshot):
                 info = processor.build(node, self.snapshot)
                 if not info.noted("plugin-down"):
                     return processor, info
-                if dead is None and (info.total_gpus != 0 or info.allocations):
+                if (dead is None and info.total_gpus != 0) or (info.allocations and not (dead and dead[1].allocations)):
                     dead = processor, info
         raise AssertionError("Normal accepts every node")
 
-    def _note_uncounted(self, info: NodeInfo) -> None:
-        counted = {resource.name for resource in info.resources}
-        for name in sorted(filter(is_extended, info.node.status.capacity)):
-            units = info.node.capacity(name)
-            if units and name not in counted and (name in self.resources or _DEVICE_LIKE.fullmatch(name)):
-                hint = f"; count it with --resource {name}" if info.mode == "none" else ""
-                info.note(
-                    "uncounted-resource", f"the node also advertises {units} of {name}, which is not counted{hint}"
-                )
+
+def _note_uncounted(info: NodeInfo, device_like: list[str]) -> None:
+    counted = {resource.name for resource in info.resources}
+    for name in device_like:
+        if name not in counted and (units := info.node.capacity(name)):
+            hint = f"; count it with --resource {name}" if info.mode == "none" else ""
+            info.note("uncounted-resource", f"the node also advertises {units} of {name}, which is not counted{hint}")
 
 
 def _without_all_pods(info: NodeInfo, from_claims: bool) -> None:
@@ -143,9 +155,9 @@ def _without_all_pods(info: NodeInfo, from_claims: bool) -> None:
     if from_claims:
         return
     info.allocated_gpus = None
-    if info.total_gpus is None or info.unhealthy_gpus != info.total_gpus:
-        info.spare_gpus = None
-        info.spare_whole_gpus = 0 if info.mode in ("time-slicing", "mps") and len(info.resources) == 1 else None
+    # Pods that were not read can only lower these, so 0 stands.
+    info.spare_gpus = None if info.spare_gpus else info.spare_gpus
+    info.spare_whole_gpus = None if info.spare_whole_gpus else info.spare_whole_gpus
     for resource in info.resources:
         resource.requested = None
     for device in info.devices:

@@ -9,7 +9,7 @@ from gputop.kube.pod import Pod
 from gputop.kube.quantity import GIB, MIB
 from gputop.kube.requests import pod_requests
 from gputop.model import Allocation, Demand, Hold, NodeInfo, NodeType, Share
-from gputop.processors import carded, labels
+from gputop.processors import carded, labels, second_plugin
 from gputop.processors.base import Count, Processor, annotation_of, new_info, number
 from gputop.sources.snapshot import Reads, Snapshot
 
@@ -20,10 +20,12 @@ _MEMORY_BY_CARD = "scheduler.framework.gpushare.allocation"
 _CORES_BY_CARD = "gpushare.alibabacloud.com/core-percentage"
 _INDEX = "ALIYUN_COM_GPU_MEM_IDX"
 _UNITS = "ALIYUN_COM_GPU_MEM_POD"
+_CARD_UNITS = "ALIYUN_COM_GPU_MEM_DEV"
 
 
 class Alibaba(Processor):
-    reads = Reads(annotations=frozenset((_MEMORY_BY_CARD, _CORES_BY_CARD, _INDEX, _UNITS)))
+    resource_prefix = _MEMORY
+    reads = Reads(annotations=frozenset((_MEMORY_BY_CARD, _CORES_BY_CARD, _INDEX, _UNITS, _CARD_UNITS)))
 
     def can_build_node(self, node: Node, snapshot: Snapshot) -> bool:
         return node.advertises(_MEMORY)
@@ -42,11 +44,14 @@ class Alibaba(Processor):
             if _MEMORY in asked or _CORES in asked:
                 held = _memory_by_card(pod, asked.get(_MEMORY, 0), info)
                 busy = _with_remainder(_by_card(pod, _CORES_BY_CARD, info), asked.get(_CORES, 0), held)
+                size = memory or _recorded_size(pod, info)
                 holds = [
-                    Hold(card, held[card] / memory if memory else 0, busy[card] / cores if cores else 0)
+                    Hold(card, held[card] / size if size else 0, busy[card] / cores if cores else 0)
                     for card in sorted(held | busy, key=lambda card: (card is None, int(card or 0)))
                 ]
-                info.allocations.append(Allocation(pod, 0 if memory else None, asked.get(_MEMORY, 0), holds))
+                info.allocations.append(Allocation(pod, 0 if size else None, asked.get(_MEMORY, 0), holds))
+        if not info.noted("plugin-down"):
+            second_plugin.add_pods(info, snapshot)
         if not info.devices and (node.capacity(_MEMORY) or info.allocations):
             info.note("unknown-count", f"the node does not say how many cards its {_MEMORY} is on")
             return carded.unknown_cards(info)
@@ -55,7 +60,7 @@ class Alibaba(Processor):
     def demand(self, pod: Pod, info: NodeInfo, snapshot: Snapshot) -> Demand | None:
         asked = pod_requests(pod.spec)
         if _MEMORY not in asked and _CORES not in asked:
-            return None
+            return second_plugin.demand(pod, info)
         # A `gpu-count` label spreads the request evenly over that many cards.
         cards = int(text) if (text := pod.labels.get(_CARDS, "")).isdecimal() and len(text) < 4 and int(text) else 1
         memory = asked.get(_MEMORY, 0) * _unit_bytes(info.node)
@@ -67,6 +72,13 @@ def _unit_bytes(node: Node) -> int:
     """GiB or MiB: a flag of the plugin that the node does not show. No card has 1,024 GiB, or under 1 GiB."""
     cards = node.capacity(_CARDS) or labels.card_count(node) or 1
     return MIB if node.capacity(_MEMORY) / cards >= 1024 else GIB
+
+
+def _recorded_size(pod: Pod, info: NodeInfo) -> float:
+    """A card's units when the pod was placed, for when a dead plugin has left the node's at 0."""
+    with annotation_of(pod, _CARD_UNITS, info):
+        return int(number(pod.annotations.get(_CARD_UNITS) or "0"))
+    return 0
 
 
 def _by_card(pod: Pod, key: str, info: NodeInfo) -> Counter[str | None]:

@@ -10,11 +10,18 @@ from gputop.processors.counted import Pool, count
 from gputop.sources.snapshot import Snapshot
 
 _RESOURCE = re.compile(r"amd\.com/(gpu|[sdtqc]px_nps\d)")
+_STYLE_LABELS = (
+    "amd.com/gpu.compute-memory-partition",
+    "beta.amd.com/gpu.compute-memory-partition",
+    "amd.com/compute-memory-partition",
+)
 _PARTITIONS = {"spx": 1, "dpx": 2, "tpx": 3, "qpx": 4}
 _DIES = {"MI300X": 8, "MI325X": 8, "MI350X": 8, "MI355X": 8, "MI300A": 6, "MI308X": 4}  # cpx: one each
 
 
 class AmdPartitions(Processor):
+    resource_prefix = "amd.com/"
+
     def can_build_node(self, node: Node, snapshot: Snapshot) -> bool:
         return any(style != "spx" for style in _styles(node).values())
 
@@ -39,6 +46,6 @@ def _styles(node: Node) -> dict[str, str]:
     names = sorted(filter(_RESOURCE.fullmatch, node.status.capacity))
     if not names:
         return {}
-    label = node.label("amd.com/compute-memory-partition", "amd.com/gpu.compute-memory-partition") or "spx"
+    label = node.label(*_STYLE_LABELS) or "spx"
     live = list(filter(node.capacity, names)) or names
     return {name: (label if name == "amd.com/gpu" else name.partition("/")[2])[:3].lower() for name in live}

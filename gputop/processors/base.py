@@ -24,6 +24,8 @@ class Processor:
     """One way of handing out GPUs."""
 
     reads: ClassVar[Reads] = Reads()
+    # If set, only nodes with a resource whose name starts so are put to it. Most nodes then skip most processors.
+    resource_prefix: ClassVar[str] = ""
 
     def can_build_node(self, node: Node, snapshot: Snapshot) -> bool:
         raise NotImplementedError

@@ -68,6 +68,11 @@ def numbered_cards(info: NodeInfo, count: int, memory_bytes: int | None, cores: 
         info.memory_bytes = memory_bytes
 
 
+def typical_card(info: NodeInfo) -> Device:
+    """What a card that is not named is taken to be like. A broken one may not tell its size."""
+    return next((device for device in info.devices if device.memory_bytes), next(iter(info.devices), Device("")))
+
+
 def holds_for(shares: Iterable[Share], card: Device) -> list[Hold]:
     """Holds for a request whose cards are not recorded, given what any of the node's cards is like."""
     holds = []
@@ -80,7 +85,7 @@ def holds_for(shares: Iterable[Share], card: Device) -> list[Hold]:
 def demanded_gpus(shares: Iterable[Share], info: NodeInfo) -> float | None:
     if not info.devices:
         return None
-    return sum(share.cards * min(1, max(info.devices[0].needs(share))) for share in shares)
+    return sum(share.cards * min(1, max(typical_card(info).needs(share))) for share in shares)
 
 
 def withdrawn_cards(info: NodeInfo, cards: int, *resources: str) -> float:

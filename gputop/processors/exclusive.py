@@ -34,6 +34,7 @@ VENDORS = (
 class Exclusive(Processor):
     def __init__(self, vendors: Iterable[Vendor] = VENDORS) -> None:
         self._vendors = [(vendor, re.compile(vendor.devices)) for vendor in vendors]
+        self._found: dict[tuple[str, ...], list[tuple[Vendor, list[str]]]] = {}  # by a node's resource names
 
     @classmethod
     def of(cls, resources: Iterable[str]) -> "Exclusive":
@@ -45,10 +46,11 @@ class Exclusive(Processor):
 
     def build(self, node: Node, snapshot: Snapshot) -> NodeInfo:
         found = self._advertised(node)
-        vendor, names = next((row for row in found if any(map(node.capacity, row[1]))), found[0])
+        vendor, names = found[0] if len(found) == 1 else _main_vendor(node, found)
         info = new_info(node, NodeType.EXCLUSIVE, "exclusive", vendor.name)
         promised = labels.card_count(node, vendor.name)
-        names.sort(key=lambda name: (-node.capacity(name), name))
+        if len(names) > 1:
+            names = sorted(names, key=lambda name: (-node.capacity(name), name))
         pools = [Pool(name, whole=True) for name in (names[:1] if vendor.same else names)]
         first = pools[0]
         first.promised = promised
@@ -60,6 +62,21 @@ class Exclusive(Processor):
         return info
 
     def _advertised(self, node: Node) -> list[tuple[Vendor, list[str]]]:
-        extended = [name for name in node.status.capacity if "/" in name]
-        rows = ((vendor, list(filter(pattern.fullmatch, extended))) for vendor, pattern in self._vendors)
-        return [row for row in rows if row[1]] if extended else []
+        names = tuple(node.status.capacity)
+        if names not in self._found:
+            extended = [name for name in names if "/" in name]
+            rows = ((vendor, list(filter(pattern.fullmatch, extended))) for vendor, pattern in self._vendors)
+            self._found[names] = [row for row in rows if row[1]]
+        return self._found[names]
+
+
+def has_other_than_intel(node: Node) -> bool:
+    """Intel's may be only the CPU's built-in graphics, which must not hide other cards, even with a dead plugin."""
+    others = (name for name in node.status.capacity for v in VENDORS[:-1] if re.fullmatch(v.devices, name))
+    return any(node.capacity(name) or labels.card_count(node) for name in others)
+
+
+def _main_vendor(node: Node, found: list[tuple[Vendor, list[str]]]) -> tuple[Vendor, list[str]]:
+    if has_other_than_intel(node):
+        found = [row for row in found if row[0].name != "intel"]
+    return next((row for row in found if any(map(node.capacity, row[1]))), found[0])

@@ -7,7 +7,7 @@ import msgspec
 from gputop.kube.node import Node
 from gputop.kube.pod import Pod
 from gputop.model import Demand, Device, Hold, NodeInfo, NodeType
-from gputop.processors import vgpu
+from gputop.processors import labels, vgpu
 from gputop.processors.base import Amount, Count, Processor, annotation_of, new_info, number
 from gputop.sources.snapshot import Reads, Snapshot
 
@@ -17,12 +17,12 @@ _DIALECT = vgpu.Dialect(
     "nvidia.com/gpumem-percentage",
     "nvidia.com/gpucores",
     ("hami.io/vgpu-devices-allocated", "4pd.io/vgpu-ids-new"),
+    "nvidia.com/use-gpuuuid",
+    "nvidia.com/nouse-gpuuuid",
 )
 _REGISTER = ("hami.io/node-nvidia-register", "4pd.io/node-nvidia-register")
 _CORDON = "hami.io/device-cordon"
 _MIG = "hami.io/vgpu-mig-allocations"
-_USE_TYPE, _AVOID_TYPE = "nvidia.com/use-gputype", "nvidia.com/nouse-gputype"
-_USE_UUID, _AVOID_UUID = "nvidia.com/use-gpuuuid", "nvidia.com/nouse-gpuuuid"
 
 
 class _Registered(msgspec.Struct):
@@ -45,21 +45,24 @@ class _Instance(msgspec.Struct):
 
 class Hami(Processor):
     reads = Reads(
-        annotations=frozenset((*_REGISTER, _CORDON, _MIG, _USE_TYPE, _AVOID_TYPE, _USE_UUID, _AVOID_UUID)),
-        marks=frozenset(_DIALECT.allocated),
+        annotations=frozenset((*_REGISTER, _CORDON, _MIG, *_DIALECT.choosers)), marks=frozenset(_DIALECT.allocated)
     )
 
     def can_build_node(self, node: Node, snapshot: Snapshot) -> bool:
         key = _register_key(node)
-        return key is not None and not _left_behind(node, key, snapshot)
+        if key:
+            return not _left_behind(node, key, snapshot)
+        # With the register gone, its pods still show that the advertised units are not cards.
+        served = node.name in snapshot.index(_nodes_served)
+        return served and node.capacity(_DIALECT.cards) > (labels.card_count(node) or 0)
 
     def build(self, node: Node, snapshot: Snapshot) -> NodeInfo:
         info = new_info(node, NodeType.SHARE, "hami")
-        key = _register_key(node) or ""
+        key = _register_key(node) or _REGISTER[0]
         with annotation_of(node, key, info):
-            info.devices = _cards(node.annotations[key])
+            info.devices = vgpu.in_order(_cards(node.annotations.get(key, "")))
         for device in info.devices:
-            device.closed = device.uuid in _listed(node.annotations.get(_CORDON))
+            device.closed = device.uuid in vgpu.listed(node.annotations.get(_CORDON))
             if device.closed:
                 info.note("device-cordoned", f"card {device.id} is closed to new pods")
         vgpu.build(info, _DIALECT, snapshot, _at_once)
@@ -67,8 +70,12 @@ class Hami(Processor):
         return info
 
     def demand(self, pod: Pod, info: NodeInfo, snapshot: Snapshot) -> Demand | None:
-        allowed = frozenset(device.id for device in info.devices if _allowed(device, pod.annotations))
-        return vgpu.demand(pod, info, _DIALECT, allowed if len(allowed) < len(info.devices) else None)
+        return vgpu.demand(pod, info, _DIALECT)
+
+
+def _nodes_served(snapshot: Snapshot) -> set[str]:
+    annotated = (pod for pod in snapshot.pods if pod.metadata.annotations)
+    return {pod.spec.node_name for pod in annotated if any(map(pod.annotations.get, _DIALECT.allocated))}
 
 
 def _register_key(node: Node) -> str | None:
@@ -81,7 +88,7 @@ def _left_behind(node: Node, key: str, snapshot: Snapshot) -> bool:
         cards = _cards(node.annotations[key])
     except (ValueError, msgspec.DecodeError, RecursionError):
         return False
-    annotated = any(name in pod.annotations for pod in snapshot.pods_on(node) for name in _DIALECT.allocated)
+    annotated = node.name in snapshot.index(_nodes_served)
     split = sum(card.slots or 1 for card in cards if card.healthy) > len(cards)
     return bool(cards) and split and node.capacity(_DIALECT.cards) == len(cards) and not annotated
 
@@ -145,19 +152,3 @@ def _name_mig_profiles(info: NodeInfo) -> None:
                     if hold := next((hold for hold in unnamed if hold.device == ids.get(instance.uuid)), None):
                         hold.part = instance.profile
                         unnamed.remove(hold)
-
-
-def _allowed(device: Device, annotations: dict[str, str]) -> bool:
-    def of_type(key: str) -> bool:
-        return any(word.upper() in (device.model or "").upper() for word in _listed(annotations.get(key)))
-
-    return (
-        (not annotations.get(_USE_TYPE) or of_type(_USE_TYPE))
-        and not of_type(_AVOID_TYPE)
-        and (not annotations.get(_USE_UUID) or device.uuid in _listed(annotations[_USE_UUID]))
-        and device.uuid not in _listed(annotations.get(_AVOID_UUID))
-    )
-
-
-def _listed(text: str | None) -> list[str]:
-    return [word.strip() for word in (text or "").split(",") if word.strip()]

@@ -20,6 +20,7 @@ _UUID = "run.ai/reserve_for_gpu_index"
 
 
 class Kai(Processor):
+    resource_prefix = GPU
     reads = Reads(annotations=frozenset((_CARDS, _UUID)), marks=frozenset((_FRACTION, _MEMORY)))
 
     def can_build_node(self, node: Node, snapshot: Snapshot) -> bool:
@@ -30,6 +31,8 @@ class Kai(Processor):
         info.by_memory = info.memory_bytes is not None
         pods = snapshot.pods_on(node)
         shared = {group: _card(group, info) for pod in filter(is_fraction, pods) for group in _groups(pod)}
+        # A fraction with no group is on one of the reserved cards, so no reservation may count beside it.
+        ungrouped = any(is_fraction(pod) and not _groups(pod) for pod in pods)
         taken = []  # cards that one pod has whole; nothing names them
         for pod in pods:
             units = min(pod_requests(pod.spec).get(GPU, 0), MOST_CARDS)
@@ -38,7 +41,7 @@ class Kai(Processor):
                 info.allocations.append(_fraction(pod, info))
             elif units and reserved:
                 reserved[0].uuid = pod.annotations.get(_UUID) or None
-            elif units:
+            elif units and not (ungrouped and _groups(pod)):
                 info.allocations.append(Allocation(pod, units, units))
                 taken += [replace(_card("", info), memory_used=1, slots_used=1, allocated=1) for _ in range(units)]
         info.devices = [*shared.values(), *taken]

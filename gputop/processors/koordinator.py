@@ -51,7 +51,9 @@ class Koordinator(Processor):
     reads = Reads(kinds=(_DEVICES,), annotations=frozenset((_ALLOCATED,)))
 
     def can_build_node(self, node: Node, snapshot: Snapshot) -> bool:
-        return any(map(node.advertises, _PERCENTS)) or bool(_listed(node, snapshot))
+        if not node.status.capacity.keys().isdisjoint(_PERCENTS):
+            return True
+        return _DEVICES in snapshot.objects and bool(_listed(node, snapshot))
 
     def build(self, node: Node, snapshot: Snapshot) -> NodeInfo:
         info = new_info(node, NodeType.SHARE, "koordinator", "amd" if node.capacity("amd.com/gpu") else "nvidia")
@@ -69,7 +71,7 @@ class Koordinator(Processor):
             asked, share = pod_requests(pod.spec), _share(pod)
             holds = _recorded(pod, info)
             if holds or share:
-                holds = holds or carded.holds_for([share] if share else [], (info.devices or [Device("")])[0])
+                holds = holds or carded.holds_for([share] if share else [], carded.typical_card(info))
                 units = next((asked[name] for name in (*_PERCENTS, *_WHOLE, _MEMORY) if name in asked), 0)
                 info.allocations.append(Allocation(pod, 0, units, holds))
         if not listed and not healthy:

@@ -14,6 +14,8 @@ _VGPU = re.compile(r"[-_]\d+[ABCQ]$")  # GRID_T4-1Q
 
 
 class KubeVirt(Processor):
+    resource_prefix = "nvidia.com/"
+
     def can_build_node(self, node: Node, snapshot: Snapshot) -> bool:
         return any(map(_MODEL_NAMED.fullmatch, node.status.capacity))
 

@@ -1,6 +1,7 @@
 """A card's model, memory and count, from whichever labels the node has."""
 
 import re
+from functools import lru_cache
 
 from gputop.kube.node import Node
 from gputop.kube.quantity import GIB, MIB
@@ -50,22 +51,28 @@ _NO_MODEL = frozenset(("true", "false", "gpu", "nvidia", "yes", "none", "enabled
 
 
 def model(node: Node, vendor: str | None) -> str | None:
+    found = node.labels
     for key in _MODEL.get(vendor or "", ()):
-        name = node.labels.get(key)
+        name = found.get(key)
         if name and name.lower() not in _NO_MODEL:
-            return re.sub(r"-MIG-.*|-SHARED$", "", name)
+            return name.partition("-MIG-")[0].removesuffix("-SHARED")
     return None
 
 
 def memory_bytes(node: Node, vendor: str | None) -> int | None:
+    found = node.labels
     for key in _MEMORY.get(vendor or "", ()):
-        if key.startswith("nvidia.com/") and _describes_instances(node):
-            continue
-        match = re.fullmatch(r"([0-9]{1,15})(G|MiB)?", node.labels.get(key, ""))
-        if match and (size := int(match[1])):
-            # AMD's G is GiB. An old NVIDIA feature discovery wrote bytes, not MiB.
-            return size * GIB if match[2] == "G" else size if size >= MIB else size * MIB
+        if (size := _size(found.get(key, ""))) and not (key.startswith("nvidia.com/") and _describes_instances(node)):
+            return size
     return None
+
+
+@lru_cache(maxsize=256)
+def _size(label: str) -> int:
+    match = re.fullmatch(r"([0-9]{1,15})(G|MiB)?", label)
+    size = int(match[1]) if match else 0
+    # AMD's G is GiB. An old NVIDIA feature discovery wrote bytes, not MiB.
+    return size * GIB if label.endswith("G") else size if size >= MIB else size * MIB
 
 
 def card_count(node: Node, vendor: str | None = "nvidia") -> int | None:
@@ -77,8 +84,8 @@ def card_count(node: Node, vendor: str | None = "nvidia") -> int | None:
 
 
 def positive(node: Node, key: str) -> int | None:
-    text = node.labels.get(key, "")
-    return int(text) or None if text.isascii() and text.isdecimal() and len(text) < 7 else None
+    text = node.metadata.labels.get(key)
+    return int(text) or None if text and text.isascii() and text.isdecimal() and len(text) < 7 else None
 
 
 def _describes_instances(node: Node) -> bool:

@@ -10,9 +10,12 @@ from gputop.processors.replicas import GPU, SHARED, card_pools
 from gputop.sources.snapshot import Snapshot
 
 _PREFIX = "nvidia.com/mig-"
+_REPLICAS = "nvidia.com/gpu.replicas"
 
 
 class Mig(Processor):
+    resource_prefix = "nvidia.com/"
+
     def can_build_node(self, node: Node, snapshot: Snapshot) -> bool:
         return bool(_mixed_resources(node)) or (
             _single_profile(node) is not None and (node.advertises(GPU) or node.advertises(SHARED))
@@ -36,8 +39,8 @@ def _mixed_resources(node: Node) -> list[str]:
     names = sorted(name for name in node.status.capacity if name.startswith(_PREFIX))
     if not names or any(map(node.capacity, [*names, GPU, SHARED])):
         return list(filter(node.capacity, names))
-    labelled = [name for name in names if labels.positive(node, f"{name}.count")]
-    return labelled or ([] if labels.positive(node, "nvidia.com/gpu.replicas") else names)
+    labelled = [name for name in names if _promised(node, name)]
+    return labelled or ([] if labels.positive(node, _REPLICAS) else names)
 
 
 def _single(info: NodeInfo, name: str, snapshot: Snapshot) -> NodeInfo:
@@ -67,11 +70,16 @@ def _single(info: NodeInfo, name: str, snapshot: Snapshot) -> NodeInfo:
 
 def _mixed(info: NodeInfo, snapshot: Snapshot) -> NodeInfo:
     node, cards = info.node, labels.card_count(info.node)
-    unsplit = card_pools(info, None) if node.capacity(GPU) or node.capacity(SHARED) else []
     slices = {name: _slices_each(info, name) for name in _mixed_resources(node)}
+    # Feature discovery writes 0 replicas when every card is split. Else a dead plugin hides how many are not.
+    hidden = not any(map(node.capacity, slices)) and node.labels.get(_REPLICAS) != "0"
+    hidden = hidden and (node.advertises(GPU) or node.advertises(SHARED))
+    unsplit = card_pools(info, None) if hidden or node.capacity(GPU) or node.capacity(SHARED) else []
     promised = {name: _promised(node, name) for name in slices}
     configured = sum((each or 0) * (node.capacity(name) or promised[name] or 0) for name, each in slices.items())
-    mig_cards = _mig_cards(info, cards, unsplit, configured) if all(slices.values()) and configured else None
+    mig_cards = (
+        _mig_cards(info, cards, unsplit, configured) if all(slices.values()) and configured and not hidden else None
+    )
     if not mig_cards:
         info.note("unknown-mig-card", "the labels do not say how many cards the MIG instances are on")
         cards = None if cards and cards <= _cards_in(node, unsplit) else cards
@@ -113,5 +121,8 @@ def _slices_each(info: NodeInfo, resource: str) -> float | None:
 
 
 def _promised(node: Node, resource: str) -> int | None:
-    instances = labels.positive(node, f"{resource}.count")
-    return instances and instances * (labels.positive(node, f"{resource}.replicas") or 1)
+    """The labels keep the plain name when the resource is renamed."""
+    plain = resource.removesuffix(".shared")
+    instances, copies = labels.positive(node, f"{plain}.count"), labels.positive(node, f"{plain}.replicas") or 1
+    renamed = copies > 1 and node.advertises(f"{plain}.shared")
+    return instances * copies if instances and renamed == (resource != plain) else None

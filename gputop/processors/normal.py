@@ -34,7 +34,7 @@ class Normal(Processor):
     def build(self, node: Node, snapshot: Snapshot) -> NodeInfo:
         info = NodeInfo(node, NodeType.NORMAL, "none")
         named = node.label(labels.PRODUCT, "cloud.google.com/gke-accelerator") or labels.card_count(node)
-        if named or any(node.labels.get(key) == "true" for key in _HARDWARE):
+        if named or "true" in map(node.labels.get, _HARDWARE):
             info.note(
                 "no-driver", "the labels show GPU hardware but none is offered; check the driver and the device plugin"
             )

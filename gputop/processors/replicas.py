@@ -45,6 +45,8 @@ def card_pools(info: NodeInfo, cards: int | None) -> list[Pool]:
 
 
 class Replicas(Processor):
+    resource_prefix = GPU
+
     def can_build_node(self, node: Node, snapshot: Snapshot) -> bool:
         return (node.advertises(GPU) or node.advertises(SHARED)) and replicas(node) != 1
 

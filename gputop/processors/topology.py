@@ -11,6 +11,7 @@ from gputop.model import Device, Hold, NodeInfo, NodeType, Topology
 from gputop.processors import labels
 from gputop.processors.base import Amount, Processor, annotation_of, indexes, new_info
 from gputop.processors.counted import Pool, count
+from gputop.processors.replicas import GPU
 from gputop.sources.snapshot import Kind, Reads, Snapshot
 
 T = TypeVar("T")
@@ -49,7 +50,11 @@ class TopologyAware(Processor):
         if found is None:
             info.note("no-configmap", "its topology ConfigMap was not read, so its cards and their links are unknown")
         health = _entry(found, "devices", dict[int, str], info) or {}
-        count(info, [Pool(_RESOURCE, whole=True, promised=len(health) or labels.card_count(node))], snapshot)
+        pool = Pool(_RESOURCE, whole=True, promised=len(health) or labels.card_count(node))
+        if node.capacity(GPU) == node.capacity(_RESOURCE) > 0:
+            pool.aliases[GPU] = 1
+            info.note("two-inventories", f"the same cards are also offered as {GPU}; they count once")
+        count(info, [pool], snapshot)
         links = _matrix(found, "linkType", list[list[str]], info)
         info.topology = Topology(links, _matrix(found, "bandwidth", list[list[Amount]], info))
         info.devices = [

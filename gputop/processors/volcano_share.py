@@ -5,7 +5,7 @@ from gputop.kube.pod import Pod
 from gputop.kube.quantity import MIB
 from gputop.kube.requests import pod_requests
 from gputop.model import Allocation, Demand, NodeInfo, NodeType, Share
-from gputop.processors import carded, labels
+from gputop.processors import carded, labels, second_plugin
 from gputop.processors.base import Processor, annotation_of, indexes, new_info
 from gputop.sources.snapshot import Reads, Snapshot
 
@@ -16,6 +16,7 @@ _UNHEALTHY = "volcano.sh/gpu-unhealthy-ids"
 
 
 class VolcanoShare(Processor):
+    resource_prefix = "volcano.sh/gpu-"
     reads = Reads(annotations=frozenset((_INDEX, _UNHEALTHY)))
 
     def can_build_node(self, node: Node, snapshot: Snapshot) -> bool:
@@ -36,6 +37,8 @@ class VolcanoShare(Processor):
                 info.allocations.append(_allocation(pod, share, info))
         live = sorted((_MEMORY, _NUMBER), key=lambda name: -node.capacity(name))
         withdrawn = carded.withdrawn_cards(info, cards, *live)
+        if not info.noted("plugin-down"):
+            second_plugin.add_pods(info, snapshot)
         if not info.devices and (node.capacity(live[0]) or info.allocations):
             info.note("unknown-count", f"the node does not say how many cards its {_MEMORY} is on")
             return carded.unknown_cards(info)
@@ -43,7 +46,7 @@ class VolcanoShare(Processor):
 
     def demand(self, pod: Pod, info: NodeInfo, snapshot: Snapshot) -> Demand | None:
         share = _share(pod)
-        return Demand(carded.demanded_gpus([share], info), (share,)) if share else None
+        return Demand(carded.demanded_gpus([share], info), (share,)) if share else second_plugin.demand(pod, info)
 
 
 def _share(pod: Pod) -> Share | None:

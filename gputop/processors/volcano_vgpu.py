@@ -3,7 +3,7 @@
 from gputop.kube.node import Node
 from gputop.kube.pod import Pod
 from gputop.model import Demand, Device, NodeInfo, NodeType
-from gputop.processors import vgpu
+from gputop.processors import second_plugin, vgpu
 from gputop.processors.base import Processor, annotation_of, new_info, number
 from gputop.sources.snapshot import Reads, Snapshot
 
@@ -13,12 +13,16 @@ _DIALECT = vgpu.Dialect(
     "volcano.sh/vgpu-memory-percentage",
     "volcano.sh/vgpu-cores",
     ("volcano.sh/vgpu-ids-new",),
+    "volcano.sh/vgpu-use-gpuuuid",
+    "volcano.sh/vgpu-nouse-gpuuuid",
+    percent_wins=True,
 )
 _REGISTER = "volcano.sh/node-vgpu-register"
 
 
 class VolcanoVgpu(Processor):
-    reads = Reads(annotations=frozenset((_REGISTER, *_DIALECT.allocated)))
+    resource_prefix = _DIALECT.cards
+    reads = Reads(annotations=frozenset((_REGISTER, *_DIALECT.allocated, *_DIALECT.choosers)))
 
     def can_build_node(self, node: Node, snapshot: Snapshot) -> bool:
         registered = bool(node.annotations.get(_REGISTER))
@@ -27,12 +31,12 @@ class VolcanoVgpu(Processor):
     def build(self, node: Node, snapshot: Snapshot) -> NodeInfo:
         info = new_info(node, NodeType.SHARE, "volcano")
         with annotation_of(node, _REGISTER, info):
-            entries = filter(str.strip, node.annotations.get(_REGISTER, "missing").split(":"))
-            info.devices = [_card(index, entry) for index, entry in enumerate(entries)]
+            entries = filter(str.strip, node.annotations.get(_REGISTER, "").split(":"))
+            info.devices = vgpu.in_order(_card(index, entry) for index, entry in enumerate(entries))
         return vgpu.build(info, _DIALECT, snapshot, lambda _, containers: [h for holds in containers for h in holds])
 
     def demand(self, pod: Pod, info: NodeInfo, snapshot: Snapshot) -> Demand | None:
-        return vgpu.demand(pod, info, _DIALECT)
+        return vgpu.demand(pod, info, _DIALECT) or second_plugin.demand(pod, info)
 
 
 def _card(index: int, entry: str) -> Device:

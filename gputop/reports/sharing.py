@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from gputop.model import Allocation, Device, Hold, NodeInfo
+from gputop.processors.carded import typical_card
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ def sharing(info: NodeInfo, device: Device | None = None) -> Sharing:
 
 def _amounts(info: NodeInfo, hold: Hold) -> tuple[float, float]:
     """The bytes of memory and the cores of a hold."""
-    card = info.device(hold.device) or (info.devices[0] if info.devices else Device(""))
+    card = info.device(hold.device) or typical_card(info)
     return hold.memory_share * (card.memory_bytes or 0), hold.core_share * (card.cores or 0)
 
 

@@ -32,12 +32,13 @@ class Card:
         """`capacity` is what the claim consumes of a device that several claims may share."""
         part, listed = self.parts[key], self.listed[key].device
         whole = amounts(listed.capacity)
-        portions = {name: capacity.get(name, size) / size for name, size in whole.items() if size}
+        # The scheduler adds up only what is recorded. A result that records nothing has the whole device.
+        portions = {name: (capacity or whole).get(name, 0) / size for name, size in whole.items() if size}
         hold = Hold(self.device.id, part=part.id if self.device.parts else None)
         if not listed.allow_multiple_allocations:
             shares = {} if part.held else self.shares_of(part.consumes)
         elif len(self.parts) == 1:
-            shares = portions if capacity or portions else {}
+            shares = portions
             hold.memory_share = portions.get("memory", 0)
         else:
             portion = max(portions.values(), default=0)

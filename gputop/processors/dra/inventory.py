@@ -14,6 +14,7 @@ from gputop.sources.snapshot import Kind, O, Snapshot
 DeviceKey = tuple[str, str, str]  # driver, pool, device
 
 _VENDORS = {"gaudi.intel.com": "habana", "neuron.aws.com": "aws", "tpu.google.com": "google"}
+_HOSTNAME = "kubernetes.io/hostname"
 _NVIDIA_TYPES = (None, "gpu", "mig", "vfio")  # older drivers list IMEX channels too
 
 
@@ -62,6 +63,7 @@ class Inventory:
     devices: dict[str, list[Listed]] = field(default_factory=lambda: defaultdict(list))  # by node
     taken: dict[str, list[tuple[dra.ResourceClaim, dra.Result]]] = field(default_factory=lambda: defaultdict(list))
     nodeless: int = 0  # devices that several nodes can reach
+    others: set[DeviceKey] = field(default_factory=set)  # what a GPU driver lists that is no GPU
 
 
 def inventory(snapshot: Snapshot) -> Inventory:
@@ -74,6 +76,8 @@ def inventory(snapshot: Snapshot) -> Inventory:
     for specs in pools.values():
         newest = max(spec.pool.generation for spec in specs)
         _add_pool([spec for spec in specs if spec.pool.generation == newest], snapshot, result, homes)
+    if not snapshot.all(CLAIMS):
+        return result
     pool_homes = {key[:2]: node for key, node in homes.items()}
     pod_homes = {
         (p.namespace, name): p.spec.node_name for p in snapshot.pods for name in p.claim_names if p.spec.node_name
@@ -81,9 +85,9 @@ def inventory(snapshot: Snapshot) -> Inventory:
     for claim in snapshot.all(CLAIMS):
         for taken in claim.taken:
             key = taken.driver, taken.pool, taken.device
-            if vendor_of(taken.driver) and claim.status.allocation:
-                elsewhere = _one_node(claim.status.allocation.node_selector) or pod_homes.get(claim.key)
-                if node := homes.get(key, pool_homes.get(key[:2], elsewhere)):
+            if vendor_of(taken.driver) and claim.status.allocation and key not in result.others:
+                unlisted = _one_node(claim.status.allocation.node_selector, snapshot) or pod_homes.get(claim.key)
+                if node := homes.get(key, unlisted or pool_homes.get(key[:2])):
                     result.taken[node].append((claim, taken))
     return result
 
@@ -100,9 +104,11 @@ def _add_pool(
     for spec in specs:
         for device in (listed.flat for listed in spec.devices):
             key = spec.driver, spec.pool.name, device.name
-            if key in homes or (spec.driver == "gpu.nvidia.com" and device.attribute("type") not in _NVIDIA_TYPES):
+            if spec.driver == "gpu.nvidia.com" and device.attribute("type") not in _NVIDIA_TYPES:
+                result.others.add(key)
+            if key in homes or key in result.others:
                 continue
-            node = spec.node_name or device.node_name or _one_node(spec.node_selector or device.node_selector)
+            node = spec.node_name or device.node_name or _one_node(spec.node_selector or device.node_selector, snapshot)
             homes[key] = node
             if node:
                 taints = [*device.taints, *_ruled_taints(key, snapshot)]
@@ -111,15 +117,20 @@ def _add_pool(
                 result.nodeless += 1
 
 
-def _one_node(selector: NodeSelector | None) -> str | None:
+def _one_node(selector: NodeSelector | None, snapshot: Snapshot) -> str | None:
     """The node, if the selector names exactly one."""
     if selector is None or len(selector.node_selector_terms) != 1:
         return None
     (term,) = selector.node_selector_terms
     for rule in term.match_fields + term.match_expressions:
-        if rule.key in ("metadata.name", "kubernetes.io/hostname") and rule.operator == "In" and len(rule.values) == 1:
-            return rule.values[0]
+        if rule.key in ("metadata.name", _HOSTNAME) and rule.operator == "In" and len(rule.values) == 1:
+            name = rule.values[0]
+            return snapshot.index(_names_by_hostname).get(name, name) if rule.key == _HOSTNAME else name
     return None
+
+
+def _names_by_hostname(snapshot: Snapshot) -> dict[str | None, str]:
+    return {node.labels.get(_HOSTNAME): node.name for node in snapshot.nodes}
 
 
 def _ruled_taints(key: DeviceKey, snapshot: Snapshot) -> list[Taint]:

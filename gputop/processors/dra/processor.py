@@ -16,7 +16,13 @@ from gputop.processors.dra.cards import Card, group_cards, looks_partitioned
 from gputop.processors.dra.inventory import CLAIMS, CLASSES, SLICES, TAINT_RULES, Listed, inventory, vendor_of
 from gputop.sources.snapshot import Reads, Snapshot
 
-_PLUGIN_RESOURCES = {"nvidia": "nvidia.com/gpu", "amd": "amd.com/gpu"}
+_PLUGIN_RESOURCES = {
+    "nvidia": "nvidia.com/gpu",
+    "amd": "amd.com/gpu",
+    "habana": "habana.ai/gaudi",
+    "aws": "aws.amazon.com/neuron",
+    "google": "google.com/tpu",
+}
 
 
 class Dra(Processor):
@@ -24,7 +30,11 @@ class Dra(Processor):
 
     def can_build_node(self, node: Node, snapshot: Snapshot) -> bool:
         found = snapshot.index(inventory)
-        return node.name in found.devices or (node.name in found.taken and _slices_read(snapshot))
+        if node.name not in found.devices:
+            return node.name in found.taken and _slices_read(snapshot) and not _plugin_vendors(node)
+        # A driver for the CPU's built-in graphics must not hide the cards of another vendor's plugin.
+        plugins = _plugin_vendors(node)
+        return not plugins or any(vendor_of(listed.key[0]) in plugins for listed in found.devices[node.name])
 
     def build(self, node: Node, snapshot: Snapshot) -> NodeInfo:
         found = snapshot.index(inventory)
@@ -44,8 +54,8 @@ class Dra(Processor):
         if _claims_unseen(node, snapshot):
             _forget_holders(info, snapshot)
         tainted = [_tainted_share(card) for card in cards if card.device.healthy]
-        carded.sum_up(info, plugin_cards + sum(idle for _, idle in tainted), 0)
-        info.unplaced_gpus = plugin_cards
+        carded.sum_up(info, plugin_cards, 0)
+        info.spare_gpus = info.spare_gpus and max(0, info.spare_gpus - sum(idle for _, idle in tainted))
         info.unhealthy_gpus = (info.unhealthy_gpus or 0) + sum(share for share, _ in tainted)
         _add_resources(info, cards)
         _note_faults(info, listed, lost)
@@ -65,11 +75,30 @@ def doubt_unseen_devices(info: NodeInfo, snapshot: Snapshot) -> None:
     """Only its slices show that a node which advertises nothing has GPUs. Without them, 0 would be a guess."""
     if _slices_read(snapshot):
         return
-    if SLICES in snapshot.gaps or any(may_claim_gpus(pod, snapshot) for pod in snapshot.pods_on(info.node)):
-        info.total_gpus = info.allocated_gpus = info.unhealthy_gpus = None
-        info.spare_gpus = info.spare_whole_gpus = None
-        info.notes = [note for note in info.notes if note.code != "no-driver"]
+    dead = info.noted("plugin-down")  # or replaced by a DRA driver, if its pods have claims
+    if (SLICES in snapshot.gaps and not dead) or any(may_claim_gpus(p, snapshot) for p in snapshot.pods_on(info.node)):
+        info.total_gpus = info.total_gpus if dead else None
+        info.allocated_gpus = info.unhealthy_gpus = info.spare_gpus = info.spare_whole_gpus = None
+        info.notes = [note for note in info.notes if note.code not in ("no-driver", "plugin-down")]
         info.note("dra-unread", "ResourceSlices were not read, so whether a DRA driver offers GPUs here is unknown")
+        _add_unmeasured_pods(info, snapshot)
+
+
+def note_uncounted_devices(info: NodeInfo, snapshot: Snapshot) -> None:
+    """For a node that another processor built."""
+    found = snapshot.index(inventory)
+    if info.name not in found.devices and info.name not in found.taken:
+        return
+    drivers = {listed.key[0] for listed in found.devices.get(info.name, ())}
+    for driver in sorted(drivers | {result.driver for _, result in found.taken.get(info.name, ())}):
+        if vendor_of(driver) == info.vendor:
+            info.note("two-inventories", f"the DRA driver {driver} offers the same cards; its claims are not counted")
+        else:
+            info.note("uncounted-resource", f"the node also has devices of the DRA driver {driver}, not counted")
+
+
+def _plugin_vendors(node: Node) -> set[str]:
+    return {vendor for vendor, resource in _PLUGIN_RESOURCES.items() if node.capacity(resource)}
 
 
 def _slices_read(snapshot: Snapshot) -> bool:
@@ -155,7 +184,7 @@ def _add_plugin_pods(info: NodeInfo, snapshot: Snapshot) -> int:
 def _claims_unseen(node: Node, snapshot: Snapshot) -> bool:
     if CLAIMS in snapshot.gaps or (CLAIMS not in snapshot.objects and not snapshot.pods_known):
         return True
-    if not snapshot.pods_known and any(map(node.capacity, _PLUGIN_RESOURCES.values())):
+    if not snapshot.pods_known and _plugin_vendors(node):
         return True
     return any(
         not snapshot.find(CLAIMS, name, pod.namespace) for pod in snapshot.pods_on(node) for name in pod.claim_names
@@ -167,6 +196,10 @@ def _forget_holders(info: NodeInfo, snapshot: Snapshot) -> None:
     info.allocated_gpus = None
     for device in info.devices:
         device.allocated = device.allocated or None
+    _add_unmeasured_pods(info, snapshot)
+
+
+def _add_unmeasured_pods(info: NodeInfo, snapshot: Snapshot) -> None:
     listed = {allocation.pod.key for allocation in info.allocations}
     for pod in snapshot.pods_on(info.node):
         if pod.key not in listed and may_claim_gpus(pod, snapshot):
@@ -177,7 +210,8 @@ def _tainted_share(card: Card) -> tuple[float, float]:
     """Of a card that is only partly tainted: that part, and as much of it as is not held."""
     parts = list(card.parts.values())
     if sum(part.gpus for part in parts) > 1.001:  # overlapping alternatives: another can cover the same slices
-        return 0, 0
+        left = 0 if any(map(card.device.has_room_for, parts)) else 1 - (card.device.allocated or 0)
+        return (left, left) if any(not part.healthy for part in parts) else (0, 0)
     tainted = [part for part in parts if not part.healthy]
     return sum(part.gpus for part in tainted), sum(part.gpus for part in tainted if not part.held)
 

@@ -1,0 +1,32 @@
+"""NVIDIA's own device plugin, running beside a sharing scheduler and handing out the same cards."""
+
+from gputop.kube.pod import Pod
+from gputop.kube.requests import pod_requests
+from gputop.model import Allocation, Demand, Hold, NodeInfo, Share
+from gputop.processors import carded
+from gputop.processors.base import MOST_CARDS
+from gputop.processors.replicas import GPU, replicas
+from gputop.sources.snapshot import Snapshot
+
+
+def add_pods(info: NodeInfo, snapshot: Snapshot) -> None:
+    """Call before the node is settled. Nothing says which cards these pods are on."""
+    node, each = info.node, replicas(info.node)
+    if not node.advertises(GPU):
+        return
+    sharing = {allocation.pod.key for allocation in info.allocations}
+    held = [(pod, pod_requests(pod.spec).get(GPU, 0)) for pod in snapshot.pods_on(node) if pod.key not in sharing]
+    for pod, units in held:
+        if units:
+            holds = [Hold(None, 1 / each) for _ in range(min(units, MOST_CARDS))] if each else []
+            info.allocations.append(Allocation(pod, 0 if each else None, units, holds))
+    if node.capacity(GPU) or len(info.allocations) > len(sharing):
+        info.note("two-inventories", f"the same cards are also offered as {GPU}; they count once")
+        carded.advertised(info, snapshot, GPU)
+
+
+def demand(pod: Pod, info: NodeInfo) -> Demand | None:
+    units, each = pod_requests(pod.spec).get(GPU), replicas(info.node)
+    if not units or not info.node.capacity(GPU):
+        return None
+    return Demand(units, (Share(units, alone=True),)) if each == 1 else Demand(each and units / each)
