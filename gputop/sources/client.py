@@ -57,9 +57,9 @@ class Reply:
 
 
 class Client:
-    """`timeout` bounds a whole request: its retries and its body too."""
+    """`timeout` bounds a whole request: its retries and its body too. `prompts` lets a login use the terminal."""
 
-    def __init__(self, connection: Connection, timeout: float | None = None) -> None:
+    def __init__(self, connection: Connection, timeout: float | None = None, prompts: bool = True) -> None:
         self.connection, self.timeout = connection, timeout or None
         self._url = parse_url(connection.cluster.server, "server")._replace(auth=None, query=None, fragment=None)
         self.server = self._url.url.rstrip("/")
@@ -67,7 +67,8 @@ class Client:
         self.received_bytes = 0
         # kubectl sends no credentials in clear text. Loopback is the one place where nobody can listen in.
         private = self._url.scheme == "https" or is_loopback(str(self._url.host))
-        self._credentials = Credentials(connection.user if private else User(), connection.cluster, self.timeout)
+        user = connection.user if private else User()
+        self._credentials = Credentials(user, connection.cluster, self.timeout, prompts)
         self._lock = threading.Lock()
         self._pools: dict[bytes, urllib3.PoolManager] = {}
 

@@ -42,8 +42,8 @@ class _PluginReply(msgspec.Struct, rename="camel"):
 
 
 class Credentials:
-    def __init__(self, user: User, cluster: Cluster, timeout: float | None) -> None:
-        self._user, self._cluster, self._timeout = user, cluster, timeout
+    def __init__(self, user: User, cluster: Cluster, timeout: float | None, prompts: bool = True) -> None:
+        self._user, self._cluster, self._timeout, self._prompts = user, cluster, timeout, prompts
         self._lock = threading.Lock()
         self._current: Credential | None = None
 
@@ -68,7 +68,7 @@ class Credentials:
             pair = base64.b64encode(f"{user.username}:{user.password}".encode()).decode()
             return Credential(f"Basic {pair}", certificate)
         if user.exec and not certificate:
-            return _run_plugin(user.exec, self._cluster, self._timeout)
+            return _run_plugin(user.exec, self._cluster, self._timeout, self._prompts)
         if user.auth_provider:
             return Credential(_provider_token(user.auth_provider), certificate)
         return Credential(None, certificate)
@@ -98,11 +98,11 @@ def _provider_token(provider: AuthProvider) -> str:
     return bearer(token)
 
 
-def _run_plugin(plugin: Exec, cluster: Cluster, timeout: float | None) -> Credential:
+def _run_plugin(plugin: Exec, cluster: Cluster, timeout: float | None, prompts: bool) -> Credential:
     import subprocess
 
     name = f'the login plugin "{os.path.basename(plugin.command)}"'
-    interactive = plugin.interactive_mode != "Never" and sys.stdin is not None and sys.stdin.isatty()
+    interactive = prompts and plugin.interactive_mode != "Never" and sys.stdin is not None and sys.stdin.isatty()
     if plugin.interactive_mode == "Always" and not interactive:
         raise ClusterError(f"{name} needs a terminal on standard input; log in from one first")
     spec: dict[str, Any] = {"interactive": interactive}
@@ -117,7 +117,7 @@ def _run_plugin(plugin: Exec, cluster: Cluster, timeout: float | None) -> Creden
             stdin=None if interactive else subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             # On a terminal the plugin's prompts must be seen. Elsewhere its last words join our one line.
-            stderr=None if interactive or sys.stderr.isatty() else subprocess.PIPE,
+            stderr=None if interactive or (prompts and sys.stderr.isatty()) else subprocess.PIPE,
             timeout=limit,
         )
     except subprocess.TimeoutExpired:
