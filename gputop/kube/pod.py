@@ -106,6 +106,7 @@ class Volume(Slim, frozen=True):
 class PodSpec(Slim, frozen=True):
     volumes: Annotated[tuple[Volume, ...], 1] = ()
     containers: Annotated[tuple[Container, ...], 2] = ()
+    active_deadline_seconds: Annotated[int, 5] = 0
     node_selector: Annotated[dict[str, str], 7] = {}
     node_name: Annotated[str, 10] = ""
     host_network: Annotated[bool, 11] = False

@@ -5,12 +5,15 @@ which is how the drivers' own classes are written. Any other condition is report
 """
 
 import re
+from collections import Counter
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 
 from gputop.kube import dra
-from gputop.kube.pod import Pod
+from gputop.kube.pod import Pod, PodClaim
 from gputop.kube.quantity import parse
 from gputop.kube.requests import pod_requests
+from gputop.kube.selectors import NodeSelector
 from gputop.model import Demand, Share
 from gputop.processors.dra.cards import Card
 from gputop.processors.dra.inventory import CLAIMS, CLASSES, TEMPLATES, Listed, vendor_of
@@ -22,6 +25,46 @@ _EQUALS = re.compile(
 )
 # What NVIDIA's classes select, for when the DeviceClass objects were not read.
 _NVIDIA_CLASSES = {"gpu.nvidia.com": "gpu", "mig.nvidia.com": "mig", "vfio.gpu.nvidia.com": "vfio"}
+
+
+@dataclass
+class Claims:
+    """What a pod's claims mean on any node."""
+
+    gpu_classes: list[str] = field(default_factory=list)  # of the devices that are still to be allocated
+    holds_gpus: bool = False  # a claim has GPUs already
+    pinned: list[NodeSelector] = field(default_factory=list)  # where its allocated claims can be used
+    shared: list[str] = field(default_factory=list)  # unallocated claims that each copy of the pod names
+    missing: list[str] = field(default_factory=list)  # objects that do not exist, as `Kind name`
+    unread: list[str] = field(default_factory=list)  # objects that may exist
+    unchecked: list[str] = field(default_factory=list)
+    specs: list[dra.ClaimSpec] = field(default_factory=list)  # of the claims that are still to be allocated
+    own_devices: Counter[str] = field(default_factory=Counter)  # by class, in claims made for each copy
+
+
+def claims_of(pod: Pod, snapshot: Snapshot) -> Claims:
+    found = Claims()
+    for entry, claim, spec in _entries(pod, snapshot):
+        if claim and claim.status.allocation:
+            found.pinned += filter(None, [claim.status.allocation.node_selector])
+            found.holds_gpus |= any(vendor_of(result.driver) for result in claim.taken)
+        elif spec is None:
+            kind = CLAIMS if entry.resource_claim_name else TEMPLATES
+            name = entry.resource_claim_name or entry.resource_claim_template_name
+            read = kind in snapshot.objects and kind not in snapshot.gaps
+            (found.missing if read else found.unread).append(f"{kind.name} {name}")
+        else:
+            found.specs.append(spec)
+            classes = [option.device_class_name for request in spec.devices.requests for option in request.options]
+            gpu_classes = [name for name in classes if vendor_of(_driver(name, snapshot))]
+            found.gpu_classes += gpu_classes
+            for request in spec.devices.requests if claim is None else ():
+                found.own_devices[request.options[0].device_class_name] += request.options[0].count or 1
+            found.shared += [entry.resource_claim_name] if entry.resource_claim_name and gpu_classes else []
+            found.unchecked += [f"devices of class {name}" for name in classes if name not in gpu_classes]
+            if CLASSES in snapshot.objects and CLASSES not in snapshot.gaps:
+                found.missing += [f"DeviceClass {name}" for name in classes if not snapshot.find(CLASSES, name)]
+    return found
 
 
 def class_of(listed: Listed) -> str:
@@ -62,12 +105,22 @@ def _weight(share: Share, weights: dict[str, float], cards: list[Card]) -> float
     return min((weights[name] for name in share.among or ()), default=1)
 
 
-def _claim_requests(pod: Pod, snapshot: Snapshot, unchecked: list[str]) -> Iterator[list[dra.ExactRequest]]:
+def _entries(pod: Pod, snapshot: Snapshot) -> Iterator[tuple[PodClaim, dra.ResourceClaim | None, dra.ClaimSpec | None]]:
     made = {status.name: status.resource_claim_name for status in pod.status.resource_claim_statuses}
     for entry in pod.spec.resource_claims:
         claim = snapshot.find(CLAIMS, entry.resource_claim_name or made.get(entry.name, ""), pod.namespace)
         template = snapshot.find(TEMPLATES, entry.resource_claim_template_name, pod.namespace)
-        spec = claim.spec if claim else template.spec.spec if template else None
+        yield entry, claim, claim.spec if claim else template.spec.spec if template else None
+
+
+def _driver(class_name: str, snapshot: Snapshot) -> str:
+    found = snapshot.find(CLASSES, class_name)
+    named = dict(_rules(found.spec.selectors, [])).get("") if found else None
+    return named or ("gpu.nvidia.com" if class_name in _NVIDIA_CLASSES else class_name)
+
+
+def _claim_requests(pod: Pod, snapshot: Snapshot, unchecked: list[str]) -> Iterator[list[dra.ExactRequest]]:
+    for _, claim, spec in _entries(pod, snapshot):
         if spec is None or (claim and claim.status.allocation):
             continue  # an allocated claim takes nothing more
         if spec.devices.constraints:
@@ -79,7 +132,7 @@ def _share(request: dra.ExactRequest, cards: list[Card], snapshot: Snapshot, unc
     """None for a request that takes no GPU."""
     name, found = request.device_class_name, snapshot.find(CLASSES, request.device_class_name)
     rules = _rules(found.spec.selectors, unchecked) if found else []
-    driver = dict(rules).get("") or ("gpu.nvidia.com" if name in _NVIDIA_CLASSES else name)
+    driver = _driver(name, snapshot)
     if request.admin_access or not vendor_of(driver):
         return None
     if not rules:

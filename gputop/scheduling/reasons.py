@@ -1,0 +1,61 @@
+"""Why a pod cannot go on a node, as data."""
+
+from typing import NamedTuple
+
+UNLIMITED = 10**9
+
+
+class Reason(NamedTuple):
+    """docs/fit.rst lists the types. CPU is in cores here, sizes in bytes, and the rest in their own units."""
+
+    type: str
+    message: str
+    requested: float | None = None
+    free: float | None = None
+    total: float | None = None
+    resource: str | None = None
+
+    @classmethod
+    def short(cls, kind: str, message: str, resource: str, requested: int, free: int, total: int) -> "Reason":
+        """From amounts as the scheduler counts them."""
+        scale = 1000 if resource.rpartition(".")[2] == "cpu" else 1
+        return cls(kind, message, requested / scale, free / scale, total / scale, resource)
+
+
+class Verdict(NamedTuple):
+    """How many copies of a pod a node takes, one after another. It has reasons just when that is none."""
+
+    copies: int = UNLIMITED
+    reasons: tuple[Reason, ...] = ()
+
+    def __and__(self, other: "Verdict") -> "Verdict":
+        if other is ANY or self is ANY:
+            return self if other is ANY else other
+        return Verdict(min(self.copies, other.copies), self.reasons + other.reasons)
+
+
+ANY = Verdict()
+
+
+def refuse(*reasons: Reason) -> Verdict:
+    return Verdict(0, reasons) if reasons else ANY
+
+
+def amount(resource: str, units: float) -> str:
+    """An amount as the scheduler counts it, the way a manifest would give it."""
+    plain = resource.removeprefix("requests.").removeprefix("limits.")
+    if plain == "cpu":
+        return figure(units / 1000)
+    if plain in ("memory", "ephemeral-storage") or plain.startswith("hugepages-"):
+        for power, suffix in ((40, "Ti"), (30, "Gi"), (20, "Mi")):
+            if units >= 2**power:
+                return figure(round(units / 2**power, 2)) + suffix
+    return figure(units)
+
+
+def figure(value: float) -> str:
+    return f"{value:.3f}".rstrip("0").rstrip(".")
+
+
+def counted(value: float, noun: str) -> str:
+    return f"{figure(value)} {noun}{'' if figure(value) == '1' else 's'}"

@@ -1,0 +1,63 @@
+"""Pod affinity terms and spread constraints, resolved against their pod so that they can be compared and counted."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from gputop.kube.pod import Pod, PodAffinityTerm
+from gputop.kube.selectors import LabelSelector, Requirement
+
+NamespaceLabels = Mapping[str, Mapping[str, str]]
+
+
+class Term(NamedTuple):
+    """Some pods, and the node label whose values are the domains that they are counted in."""
+
+    key: str
+    selector: tuple[Requirement, ...] | None  # None selects no pod
+    namespaces: frozenset[str]
+    namespace_selector: tuple[Requirement, ...] | None = None
+
+    def selects(self, pod: Pod, namespaces: NamespaceLabels) -> bool:
+        metadata = pod.metadata
+        if metadata.namespace not in self.namespaces:
+            if self.namespace_selector is None:
+                return False
+            labels = {"kubernetes.io/metadata.name": metadata.namespace, **namespaces.get(metadata.namespace, {})}
+            if not all(rule.matches(labels) for rule in self.namespace_selector):
+                return False
+        return self.selector is not None and all(rule.matches(metadata.labels) for rule in self.selector)
+
+
+class Census(NamedTuple):
+    """The pods that all of `terms` select, by the value of `key` on their nodes."""
+
+    key: str
+    terms: tuple[Term, ...]
+    nodes: frozenset[str] | None = None  # as topology spread counts: only on these, and no pod that is terminating
+
+
+def affinity_terms(pod: Pod, terms: Sequence[PodAffinityTerm]) -> tuple[Term, ...]:
+    return tuple(
+        Term(
+            term.topology_key,
+            requirements(term.label_selector, pod, term.match_label_keys, term.mismatch_label_keys),
+            frozenset(term.namespaces or (() if term.namespace_selector is not None else (pod.namespace,))),
+            requirements(term.namespace_selector, pod),
+        )
+        for term in terms
+    )
+
+
+def requirements(
+    selector: LabelSelector | None, pod: Pod, same: Sequence[str] = (), different: Sequence[str] = ()
+) -> tuple[Requirement, ...] | None:
+    """`same` and `different` are label keys whose values come from the pod."""
+    if selector is None:
+        return None
+    own = pod.labels
+    return (
+        *(Requirement(key, "In", (value,)) for key, value in sorted(selector.match_labels.items())),
+        *selector.match_expressions,
+        *(Requirement(key, "In", (own[key],)) for key in same if key in own),
+        *(Requirement(key, "NotIn", (own[key],)) for key in different if key in own),
+    )
