@@ -9,7 +9,7 @@ from gputop.kube.pod import Pod
 from gputop.kube.quantity import parse
 from gputop.kube.requests import pod_requests
 from gputop.model import Allocation, Demand, Hold, IdleClaim, NodeInfo, NodeType, Resource, Share, known_sum
-from gputop.processors import carded
+from gputop.processors import carded, labels
 from gputop.processors.base import MOST_CARDS, Processor, new_info
 from gputop.processors.dra import classes
 from gputop.processors.dra.cards import Card, group_cards, looks_partitioned
@@ -77,7 +77,7 @@ def doubt_unseen_devices(info: NodeInfo, snapshot: Snapshot) -> None:
         return
     dead = info.noted("plugin-down")  # or replaced by a DRA driver, if its pods have claims
     if (SLICES in snapshot.gaps and not dead) or any(may_claim_gpus(p, snapshot) for p in snapshot.pods_on(info.node)):
-        info.total_gpus = info.total_gpus if dead else None
+        info.total_gpus = info.total_gpus if dead and labels.card_count(info.node, info.vendor) else None
         info.allocated_gpus = info.unhealthy_gpus = info.spare_gpus = info.spare_whole_gpus = None
         info.notes = [note for note in info.notes if note.code not in ("no-driver", "plugin-down")]
         info.note("dra-unread", "ResourceSlices were not read, so whether a DRA driver offers GPUs here is unknown")
@@ -91,10 +91,7 @@ def note_uncounted_devices(info: NodeInfo, snapshot: Snapshot) -> None:
         return
     drivers = {listed.key[0] for listed in found.devices.get(info.name, ())}
     for driver in sorted(drivers | {result.driver for _, result in found.taken.get(info.name, ())}):
-        if vendor_of(driver) == info.vendor:
-            info.note("two-inventories", f"the DRA driver {driver} offers the same cards; its claims are not counted")
-        else:
-            info.note("uncounted-resource", f"the node also has devices of the DRA driver {driver}, not counted")
+        info.note("uncounted-resource", f"the DRA driver {driver} also has devices here; its claims are not counted")
 
 
 def _plugin_vendors(node: Node) -> set[str]:
