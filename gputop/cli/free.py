@@ -11,6 +11,7 @@ from gputop.render.free import free_view
 from gputop.render.view import View
 from gputop.reports.free import free_groups
 from gputop.reports.selection import Selection, doubts
+from gputop.scheduling.own import free_by_use
 
 
 @click.command(cls=flags.Command)
@@ -32,6 +33,7 @@ def free(by: str, mode: str | None, selector: LabelSelector | None, model: str |
 
     FREE adds up parts of cards. FREE(Whole) and MAX/NODE count only cards that a pod could have to itself.
     Under a shared model are its free slots, slices or memory, by the names that a manifest asks for.
+    Fragmentation is the share of the free GPUs that a pod like the cluster's own GPU pods could not use.
 
     \b
       gputop free
@@ -42,10 +44,12 @@ def free(by: str, mode: str | None, selector: LabelSelector | None, model: str |
     label = by.removeprefix("label:") if by != "model" else None
 
     def build(accountant: Accountant) -> View:
-        candidates = accountant.infos(selection.nodes(accountant.snapshot.nodes))
+        everything = accountant.infos()
+        selected = {node.name for node in selection.nodes(accountant.snapshot.nodes)}
+        candidates = [info for info in everything if info.name in selected]
         infos = list(filter(selection.accepts, candidates))
         groups = free_groups(infos, label)
-        view = free_view(groups, label)
+        view = free_view(groups, label, free_by_use(accountant, everything))
         view.warnings += doubts(infos)
         if not infos and selection != Selection():
             view.failure = "no node matches" + model_hint(selection, candidates)

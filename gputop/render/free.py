@@ -1,27 +1,38 @@
 """`gputop free`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from gputop.kube.quantity import GIB
-from gputop.model import NodeType
+from gputop.model import NodeInfo, NodeType
 from gputop.render import cells
 from gputop.render.cells import NONE, UNKNOWN, Cell, number, rounded
 from gputop.render.nodes_document import figure_keys
 from gputop.render.table import Style, columns
+from gputop.render.uses import use_keys
 from gputop.render.view import Document, View, rows_of
 from gputop.reports.figures import Figures
 from gputop.reports.free import Group
+from gputop.scheduling.fragmentation import Split, Use, lost_percent, split_of
 
 _BAR_CELLS = 20
+_LOSSES = {
+    Use.LACK_GPU: "too few on a node or card",
+    Use.LACK_CPU: "too little CPU",
+    Use.LACK_BOTH: "too little of both",
+    Use.NO_ACCESS: "not the kind that they ask for",
+}
 
 
-def free_view(groups: Sequence[Group], label: str | None) -> View:
-    total = Figures.of([info for group in groups for info in group.nodes])
-    entries = [_entry(group) for group in groups]
-    keys = ["name", "nodeCount", *figure_keys(total), "unreachableGPUs", "maxFreeOnNode"]
+def free_view(groups: Sequence[Group], label: str | None, splits: Mapping[str, Split]) -> View:
+    """`splits` has each node's free GPUs by what typical pods make of them."""
+    infos = [info for group in groups for info in group.nodes]
+    total = Figures.of(infos)
+    entries = [_entry(group) | _fragmentation(group.nodes, splits) for group in groups]
+    keys = ["name", "nodeCount", *figure_keys(total), "unreachableGPUs", "maxFreeOnNode", "fragmentationPercent"]
+    summed = figure_keys(total) | {"unreachableGPUs": rounded(total.unreachable)} | _fragmentation(infos, splits)
     return View(
-        lambda style: _lines(groups, total, label, style),
-        lambda: {"groups": entries, "total": figure_keys(total) | {"unreachableGPUs": rounded(total.unreachable)}},
+        lambda style: _lines(groups, total, label, style) + _losses(split_of(infos, splits), style),
+        lambda: {"groups": entries, "total": summed},
         lambda: rows_of(entries, keys),
     )
 
@@ -35,6 +46,22 @@ def _entry(group: Group) -> Document:
         "maxFreeOnNode": group.max_free_on_node,
         "resources": [{"name": name, "free": free} for name, free in group.resources.items()],
     }
+
+
+def _fragmentation(infos: Sequence[NodeInfo], splits: Mapping[str, Split]) -> Document:
+    split = split_of(infos, splits)
+    return {
+        "fragmentationPercent": rounded(lost_percent(split)) if split else None,
+        "freeByUse": split and use_keys(split),
+    }
+
+
+def _losses(split: Split | None, style: Style) -> list[str]:
+    if not (style.headers and split and (free := round(sum(split.values()), 6))):
+        return []
+    parts = [f"{cells.percent(split[use], free)} {why}" for use, why in _LOSSES.items() if split[use] / free >= 0.0005]
+    line = f"Fragmentation: typical pods could not use {lost_percent(split):.1f}% of the free GPUs"
+    return [f"{line} ({', '.join(parts)})" if parts else line]
 
 
 def _lines(groups: Sequence[Group], total: Figures, label: str | None, style: Style) -> list[str]:

@@ -81,14 +81,16 @@ class Catalog:
         return self._wants[key]
 
     def _new_want(self, pod: Pod) -> Want | None:
-        demands, draws, units = [], [], []
+        demands, draws, units = [], [], list[Amounts]()
         for info, known in self._examples:
             spelled = respelled(pod, info)
             demand, requests = self._accountant.demand(spelled, info), pod_requests(spelled.spec)
             demands.append(demand)
-            draws.append(self.store.draw(demand, requests, info) if known else None)
+
             waived = demand.resources if demand else ()
             units.append({name: n for name, n in requests.items() if is_extended(name) and name not in waived})
+            offered = known and all(map(info.node.advertises, units[-1]))
+            draws.append(self.store.draw(demand, requests, info) if offered else None)
         if not (any(demands) or Ask(pod, self._accountant, admitted=True).wants_gpus):
             return None
         kinds = sorted(self._commonest, key=lambda kind: draws[kind] is None)
@@ -113,4 +115,5 @@ def _kind(info: NodeInfo, exact: bool) -> Hashable:
         (card.id, exact and card.uuid, card.model, card.memory_bytes, card.cores, tuple(p.id for p in card.parts))
         for card in named
     )
-    return info.mode, info.vendor, info.model, info.memory_bytes, resources, cards
+    advertised = frozenset(filter(is_extended, info.node.status.capacity))
+    return info.mode, info.vendor, info.model, info.memory_bytes, resources, advertised, cards

@@ -21,9 +21,9 @@ def own_pods(accountant: Accountant, infos: Sequence[NodeInfo]) -> tuple[list[Po
     """The pods that hold GPUs or wait for them, as new pods, and an accountant that knows their claims."""
     snapshot = accountant.snapshot
     running = [(held.pod, info.node) for info in infos for held in info.allocations]
-    waiting = [
-        p for p in snapshot.pods if not p.spec.node_name and (p.spec.resource_claims or accountant.may_hold_gpus(p))
-    ]
+    kinds = {(info.mode, *(resource.name for resource in info.resources)): info for info in infos}.values()
+    unplaced = (pod for pod in snapshot.pods if not pod.spec.node_name)
+    waiting = [pod for pod in unplaced if any(accountant.demand(pod, info) for info in kinds)]
     pods = [*(_free_to_move(pod, node) for pod, node in running), *waiting]
     # No more of a DaemonSet's pods will come to nodes that have one.
     pods = [pod for pod in pods if all(owner.kind != "DaemonSet" for owner in pod.metadata.owner_references)]

@@ -1,0 +1,131 @@
+"""The flags of `gputop simulate`, and the values that they take."""
+
+import math
+import os
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import click
+
+from gputop.cli import flags
+from gputop.render.plot import plot_path
+from gputop.simulation.outcome import Limit
+from gputop.simulation.policies import POLICIES
+
+_MOST_SEEDS = 1000
+_MOST_RATIO = 100
+_VARIABLES = {"cpu": "MaxCPU", "memory": "MaxMemory"}
+_POLICY = flags.one_of("policy", (*POLICIES, "all"))
+
+
+def _policies(text: str) -> list[str]:
+    names = [_POLICY.convert(name.strip(), None, None) for name in text.split(",")]
+    return list(POLICIES) if "all" in names else names
+
+
+def _seeds(text: str) -> list[int]:
+    seeds: list[int] = []
+    for part in text.split(","):
+        match = re.fullmatch(r"\s*([0-9]{1,18})\s*(?:-\s*([0-9]{1,18})\s*)?", part)
+        if not match or int(match[2] or match[1]) < int(match[1]):
+            raise ValueError(f'"{text}" is not a seed or a range of them, such as 42 or 42-51')
+        more = range(int(match[1]), int(match[2] or match[1]) + 1)
+        if len(seeds) + len(more) > _MOST_SEEDS:
+            raise ValueError(f"more than the limit of {_MOST_SEEDS} seeds")
+        seeds += more
+    return list(dict.fromkeys(seeds))
+
+
+def _number(text: str) -> float:
+    try:
+        return float(text.strip().removesuffix("%"))
+    except ValueError:
+        return math.nan
+
+
+def _ratio(text: str) -> float:
+    ratio = _number(text) / (100 if text.strip().endswith("%") else 1)
+    if not 0 < ratio <= _MOST_RATIO:
+        raise ValueError(f'"{text}" is not a ratio above 0 and up to {_MOST_RATIO}, such as 1.3 or 130%')
+    return ratio
+
+
+def _percent(text: str) -> float:
+    if not 0 <= _number(text) <= 100:
+        raise ValueError(f'"{text}" is not a percentage from 0 to 100')
+    return _number(text)
+
+
+def _clones(text: str) -> tuple[str, int]:
+    if not (match := re.fullmatch(r"(.+)=([0-9]{1,9})", text)):
+        raise ValueError(f'"{text}" is not a node and a count, such as gpu-1=10')
+    return match[1], int(match[2])
+
+
+def limits(given: dict[str, float | None], warn: Callable[[list[str]], None]) -> Iterator[Limit]:
+    """The flags, else the variables as open-simulator reads them."""
+    for resource, percent in given.items():
+        variable = _VARIABLES.get(resource, "")
+        if percent is not None:
+            yield Limit(resource, percent)
+        elif text := os.environ.get(variable, "").strip():
+            if not re.fullmatch(r"[+-]?[0-9]{1,18}", text):
+                raise click.UsageError(f'{variable} is "{text}", which is not a whole percentage')
+            if not 0 <= int(text) <= 100:
+                warn([f"{variable} is not from 0 to 100, so it counts as 100"])
+            yield Limit(resource, int(text) if 0 <= int(text) <= 100 else 100, truncated=True)
+    if os.environ.get("MaxVG"):  # noqa: SIM112 - open-simulator spells it so
+        warn(["MaxVG is not acted on: local storage is not simulated"])
+
+
+def _file(*names: str, **options: Any) -> flags.Decorator[Any]:
+    return click.option(*names, type=flags.FILE, **{"metavar": "FILE", **options})
+
+
+def _limit(name: str, what: str) -> flags.Decorator[Any]:
+    also = f" Else ${_VARIABLES[name]}." if name in _VARIABLES else ""
+    text = f"Exit 3 if more of the cluster's {what} is taken.{also}"
+    return click.option(f"--max-{name}", type=flags.Parsed("percent", _percent), help=text)
+
+
+simulate_flags = flags.together(
+    _file(
+        "-f", "--filename", "apps", metavar="PATH", multiple=True, help="An app: manifests or a Helm chart. Repeatable."
+    ),
+    _file("--pods-csv", help="Place the pods of this trace, in the openb form."),
+    _file("--nodes-csv", help="Take the cluster from this file, in the openb form."),
+    _file("--simon-config", help="Take cluster and workload from a simon/v1alpha1 Config."),
+    _file("--scheduler-config", help="Take the policy from a KubeSchedulerConfiguration."),
+    click.option(
+        "--add-nodes",
+        type=flags.Parsed("node=n", _clones),
+        multiple=True,
+        help="Add N nodes like NODE, with its DaemonSet pods. Repeatable.",
+    ),
+    click.option("-i", "--interactive", is_flag=True, help="Ask which apps to place."),
+    click.option("--greedy", is_flag=True, help="Place the largest pods first."),
+    click.option(
+        "--inflate",
+        type=flags.Parsed("ratio", _ratio),
+        help="Shuffle and resample the workload until all pods ask for this share of the GPUs, such as 1.3.",
+    ),
+    click.option("--seed", "seeds", type=flags.Parsed("n[-m]", _seeds), help="A seed, or a range such as 42-51. [42]"),
+    click.option(
+        "--policy",
+        "policies",
+        type=flags.Parsed("name", _policies, (*POLICIES, "all")),
+        multiple=True,
+        help=f"{', '.join(POLICIES)} or all. Repeatable, or with commas. [fgd]",
+    ),
+    _limit("cpu", "CPU"),
+    _limit("memory", "memory"),
+    _limit("gpu", "GPUs"),
+    click.option("-d", "--details", is_flag=True, help="Show each node as it ends."),
+    click.option(
+        "--plot",
+        type=flags.Parsed("file", plot_path),
+        help="Draw allocation and fragmentation against load: .png, .svg or .pdf.",
+    ),
+    _file("--save", help="Write the end state as a snapshot, which --from reads."),
+)

@@ -1,0 +1,1 @@
+"""Placing a whole workload, pod by pod, under a placement policy."""

@@ -1,0 +1,100 @@
+"""The workload as jobs, and the order in which they come in one run."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from random import Random
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from gputop.errors import InputError
+from gputop.kube.meta import OwnerReference
+from gputop.kube.pod import Pod
+from gputop.scheduling.groups import Group, Workload
+from gputop.simulation.board import Board, Request
+from gputop.simulation.trace import MOST_PODS
+
+
+class Member(NamedTuple):
+    pod: Pod
+    request: Request
+    required: bool = False  # its gang cannot start without it
+    node: int | None = None  # a DaemonSet's pod has its own
+
+
+@dataclass(frozen=True)
+class Job:
+    """One pod, or a gang."""
+
+    members: tuple[Member, ...]
+    least: int = 0  # of a gang's pods
+
+    @cached_property
+    def gpu_milli(self) -> float:
+        return sum(member.request.gpu_milli for member in self.members)
+
+    @cached_property
+    def card_milli(self) -> float:
+        """The most that it asks of one card."""
+        return max(want.each_milli if (want := member.request.choice.want) else 0 for member in self.members)
+
+
+def jobs_of(item: Pod | Workload, board: Board) -> Iterator[Job]:
+    if isinstance(item, Pod):
+        yield Job((Member(item, board.request(item)),))
+        return
+    members = [member for group in item.groups for member in _members(group, board)]
+    if item.gang and members:
+        # The pods that it cannot do without go first, and the hardest to place before the others.
+        members.sort(key=lambda member: (not member.required, -member.request.gpu_milli))
+        yield Job(tuple(members), item.gang.min_member)
+    else:
+        yield from (Job((member._replace(required=False),)) for member in members)
+
+
+def _members(group: Group, board: Board) -> list[Member]:
+    pod, (kind, _, name) = group.pod, group.owner.partition("/")
+    if kind not in ("", "Pod"):
+        owner = OwnerReference(kind, name.partition("/")[0], controller=True)
+        pod = replace(pod, metadata=replace(pod.metadata, owner_references=(owner,)))
+    request = board.request(pod, group)
+    if group.per_node and not request.ask.refusals:
+        return [Member(pod, request, node=n) for n in range(len(board.infos)) if n not in request.choice.closed]
+    return [Member(pod, request, required=index < group.required) for index in range(group.count)]
+
+
+def inflated(jobs: Sequence[Job], target_milli: float, random: Random) -> list[Job]:
+    """Random jobs dropped, or drawn again and added at the end, until they ask for the target."""
+    chosen, total = list(jobs), sum(job.gpu_milli for job in jobs)
+    if not total:
+        raise InputError(
+            "the workload asks for none of the cluster's GPUs, so it cannot be inflated to a share of them"
+        )
+    if target_milli / total * sum(len(job.members) for job in jobs) > MOST_PODS:
+        raise InputError(f"the inflated workload would have more than the limit of {MOST_PODS:,} pods")
+    if total > target_milli:
+        dropped = set()
+        for index in random.sample(range(len(jobs)), len(jobs)):
+            if total <= target_milli + 1e-6:
+                break
+            dropped.add(index)
+            total -= jobs[index].gpu_milli
+        return [job for index, job in enumerate(jobs) if index not in dropped]
+    # As in the published runs, a draw is tested by what it asks of one card, so the last may pass the target.
+    while total + (job := random.choice(jobs)).card_milli <= target_milli + 1e-6:
+        chosen.append(job)
+        total += job.gpu_milli
+    return chosen
+
+
+def largest_first(jobs: Sequence[Job], board: Board) -> list[Job]:
+    """Pods that name their node, then by GPUs, then by the larger of their shares of the cluster's CPU and memory."""
+    totals = {name: float(board.sizes(name).sum(dtype=float)) or 1 for name in ("cpu", "memory")}
+
+    def size(job: Job) -> tuple[bool, float, float]:
+        asks = [member.request.ask for member in job.members]
+        share = max(sum(ask.requests.get(name, 0) for ask in asks) / total for name, total in totals.items())
+        return job.members[0].node is not None or bool(asks[0].pod.spec.node_name), job.gpu_milli, share
+
+    return sorted(jobs, key=size, reverse=True)

@@ -1,0 +1,83 @@
+"""Why a pod found no node, at the moment when it came."""
+
+from collections import Counter
+
+import numpy as np
+
+from gputop.scheduling.catalog import Want
+from gputop.scheduling.predicates import Reason, fixed
+from gputop.simulation.board import Board, Request
+from gputop.simulation.outcome import Cause
+from gputop.simulation.packing import Mask, Packing
+
+GANG = Cause("gang", "too few pods of its gang fit at once")
+
+_CODES = {
+    **dict.fromkeys(("taint", "cordoned", "not-ready"), "taint"),
+    **dict.fromkeys(("selector", "node-name", "claim"), "selector"),
+    **dict.fromkeys(("spread", "pod-affinity", "pod-anti-affinity", "existing-anti-affinity", "topology"), "affinity"),
+}
+_FRAGMENTED = Cause("fragmented", "enough is free in all, but not on one node or card")
+_NO_CAPACITY = Cause("no-capacity", "too few GPUs that it may use are free")
+
+
+def refused(reason: Reason) -> Cause:
+    """For a pod that had room somewhere, but that a predicate kept from there."""
+    if reason.type == "quota":
+        return Cause("quota", f"a ResourceQuota allows no more {reason.resource}")
+    return Cause(_CODES.get(reason.type, "other-resource"), reason.message)
+
+
+class Causes:
+    def __init__(self, board: Board) -> None:
+        self._board = board
+        self._lasting: dict[Request, tuple[Cause | None, Mask]] = {}
+        self._emptied = [board.catalog.store.stock(info, emptied=True) for info in board.infos]
+        self._sizes = {name: board.sizes(name) for name in board.left}
+
+    def of(self, request: Request, packing: Packing, within: Mask | None) -> Cause:
+        if request not in self._lasting:
+            self._lasting[request] = self._never(request)
+        cause, serving = self._lasting[request]
+        if cause:
+            return cause
+        want, closed = request.choice.want, request.choice.closed
+        roomy = packing.with_room(self._board.choice(0, want, closed))
+        if within is not None:
+            roomy, serving = roomy & within, serving & within
+        if want and not roomy.any():
+            return _FRAGMENTED if packing.gpu_milli[serving].sum() + 1e-6 >= want.milli else _NO_CAPACITY
+        enough = {"cpu": packing.with_room(request.choice)} | {n: packing.left[n] >= each for n, each in request.takes}
+        short = " or ".join(name for name, has in enough.items() if (roomy & ~has).any())
+        return Cause("other-resource", f"the nodes {'with GPU room ' if want else ''}have too little {short}")
+
+    def _offered(self, resource: str, want: Want | None) -> bool:
+        stood_for = want and any(demand and resource in demand.resources for demand in want.demands)
+        return bool(stood_for or self._sizes[resource].any())
+
+    def _never(self, request: Request) -> tuple[Cause | None, Mask]:
+        """What keeps the pod out however empty the cluster is, and the nodes that could serve it."""
+        board, ask, want = self._board, request.ask, request.choice.want
+        draws = [want.draws[kind] for kind in board.catalog.kind_of] if want else []
+        offering = np.array([draw is not None for draw in draws]) if want else np.ones(len(board.infos), dtype=bool)
+        serving = offering.copy()
+        serving[list(request.choice.closed)] = False
+        if ask.refusals:
+            return Cause("invalid", ask.refusals[0].message), serving
+        if unknown := [name for name in ask.requests if name in self._sizes and not self._offered(name, want)]:
+            return Cause("unknown-resource", f"no node offers {' or '.join(unknown)}"), serving
+        if want and not offering.any():
+            if any(demand and demand.gpus for demand in want.demands):
+                return Cause("selector", "no node has GPUs of the kind that it asks for"), serving
+            return Cause("unknown-resource", "no node hands out GPUs in the way that it asks"), serving
+        if not serving.any():
+            firsts = Counter(fixed(ask, board.infos[node]).reasons[0] for node in np.flatnonzero(offering).tolist())
+            return refused(firsts.most_common(1)[0][0]), serving
+        large = serving.copy()
+        for name, units in (*request.takes, ("cpu", np.array(request.choice.guest.cpu_milli, dtype=float))):
+            if not (large := large & (self._sizes[name] >= units)).any():
+                return Cause("too-large", f"no node that it may use is large enough in {name}"), serving
+        fits = (draw.tightest(self._emptied[n]) for n, draw in enumerate(draws) if draw and large[n])
+        return Cause("too-large", "no node that it may use has that many GPUs") if want and not any(
+            fits
+        ) else None, serving

@@ -1,0 +1,151 @@
+"""The nodes during one run: what each has left, and which of them a policy likes best for a pod.
+
+Only one node changes with each pod. So every shape of pod keeps its score of every node, and brings up to date
+just those that have changed since such a pod last came.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from random import Random
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gputop.scheduling.fragmentation import Gauge
+from gputop.scheduling.stock import Option, Stock
+from gputop.simulation.board import Board, Choice, Request
+from gputop.simulation.policies import Host, Policy
+
+Mask = NDArray[np.bool_]
+
+_NO = -(2**40)  # the score of a node that has no room
+_MOST_HOSTS = 20_000
+_MOST_SCORES = 2**24  # kept in all, at 8 bytes each
+
+
+class Scorer:
+    """A policy, with the scores that it has given. Runs with different seeds share one."""
+
+    def __init__(self, policy: Policy) -> None:
+        self.policy = policy
+        self._hosts: dict[tuple[Gauge, Stock, int, frozenset[int]], Host] = {}
+
+    def host(self, gauge: Gauge, stock: Stock, cpu_milli: int, classes: frozenset[int]) -> Host:
+        key = gauge, stock, cpu_milli, classes
+        if key not in self._hosts:
+            if len(self._hosts) >= _MOST_HOSTS:
+                self._hosts.clear()
+            self._hosts[key] = Host(*key)
+        return self._hosts[key]
+
+    def options(self, host: Host, choice: Choice) -> list[Option]:
+        if choice.guest.cpu_milli > host.cpu_milli:
+            return []
+        if choice.want is None:
+            return [Option(host.stock, (), 0)]
+        draw = choice.want.draws[host.gauge.kind]
+        if draw is None:
+            return []
+        return draw.each(host.stock) if self.policy.card == "scored" else draw.tightest(host.stock)
+
+    def score(self, host: Host, choice: Choice) -> int:
+        best = _NO
+        for option in self.options(host, choice):
+            best = max(best, self.policy.score(host, choice.guest, option), _NO + 1)
+        host.scores[choice] = best
+        return best
+
+
+@dataclass(slots=True)
+class _Ranking:
+    ranks: NDArray[np.int64]  # by node: its score, then its place in the order of ties
+    seen: int  # how many changes it takes account of
+
+
+class Placement(NamedTuple):
+    request: Request
+    node: int
+    before: Host
+    option: Option
+
+
+class Packing:
+    def __init__(self, board: Board, scorer: Scorer, random: Random) -> None:
+        self.board, self._scorer, self._random = board, scorer, random
+        self.hosts = [scorer.host(*start) for start in board.starts]
+        self.left = {name: amounts.copy() for name, amounts in board.left.items()}
+        self.gpu_milli = np.array([host.gpu_milli for host in self.hosts], dtype=float)
+        self._size = len(self.hosts)
+        self._ties = random.sample(range(self._size), self._size)
+        self._floor = (_NO + 1) * self._size
+        self._changes: list[int] = []
+        self._rankings: dict[Choice, _Ranking] = {}
+
+    def candidates(self, request: Request, within: Mask | None = None) -> Iterator[int]:
+        """The nodes with room for the pod, best first."""
+        ranks = self._ranks(request.choice)
+        if self._scorer.policy.card == "random":
+            nodes = np.flatnonzero(self._open(request, within))
+            for left in range(len(nodes), 0, -1):
+                drawn = self._random.randrange(left)
+                yield int(nodes[drawn])
+                nodes[drawn] = nodes[left - 1]
+            return
+        best = int(ranks.argmax())
+        if ranks[best] < self._floor:
+            return
+        # Memory seldom decides, so it is checked across all nodes only when the best one lacks some.
+        if (within is None or within[best]) and all(self.left[n][best] >= units[best] for n, units in request.takes):
+            yield best
+        ranks = np.where(self._open(request, within), ranks, self._floor - 1)
+        while ranks[best := int(ranks.argmax())] >= self._floor:
+            yield best
+            ranks[best] = self._floor - 1
+
+    def place(self, request: Request, node: int) -> Placement:
+        host, choice, policy = self.hosts[node], request.choice, self._scorer.policy
+        if policy.card == "random" and choice.want and (draw := choice.want.draws[host.gauge.kind]):
+            option = self._random.choice(draw.each(host.stock, distinct=False))
+        else:
+            option = max(self._scorer.options(host, choice), key=lambda way: policy.score(host, choice.guest, way))
+        classes = host.classes if choice.want is None else host.classes | {choice.want.gpu_class}
+        after = self._scorer.host(host.gauge, option.after, host.cpu_milli - choice.guest.cpu_milli, classes)
+        self._change(node, after, request, -1)
+        return Placement(request, node, host, option)
+
+    def undo(self, placement: Placement) -> None:
+        """Latest first."""
+        self._change(placement.node, placement.before, placement.request, 1)
+
+    def with_room(self, choice: Choice) -> Mask:
+        """The nodes that admit such a pod, and have its GPUs and CPU."""
+        return self._ranks(choice) >= self._floor
+
+    def _open(self, request: Request, within: Mask | None) -> Mask:
+        mask = self.with_room(request.choice)
+        for name, units in request.takes:
+            mask &= self.left[name] >= units
+        return mask if within is None else mask & within
+
+    def _change(self, node: int, host: Host, request: Request, sign: int) -> None:
+        self.hosts[node], self.gpu_milli[node] = host, host.gpu_milli
+        for name, units in request.takes:
+            self.left[name][node] += sign * units[node]
+        self._changes.append(node)
+
+    def _ranks(self, choice: Choice) -> NDArray[np.int64]:
+        ranking = self._rankings.get(choice)
+        if ranking is None:
+            if len(self._rankings) * self._size > _MOST_SCORES:
+                self._rankings.clear()
+            ranking = self._rankings[choice] = _Ranking(np.full(self._size, self._floor - 1), 0)
+            stale = set(range(self._size))
+        else:
+            stale = set(self._changes[ranking.seen :])
+        ranking.seen = len(self._changes)
+        ranks, hosts, ties, size, score = ranking.ranks, self.hosts, self._ties, self._size, self._scorer.score
+        for node in stale - choice.closed:
+            known = hosts[node].scores.get(choice)
+            ranks[node] = (score(hosts[node], choice) if known is None else known) * size + ties[node]
+        return ranks

@@ -1,0 +1,132 @@
+"""A simulation from start to end: a Scenario says what to place where, and a Simulation runs it."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from random import Random
+
+from msgspec.structs import replace
+
+from gputop.errors import GputopError
+from gputop.kube.pod import Pod
+from gputop.processors import Accountant
+from gputop.processors.binding import Binder
+from gputop.processors.dra.inventory import CLAIMS
+from gputop.scheduling.fragmentation import Popularity
+from gputop.scheduling.groups import Workload
+from gputop.simulation.arrivals import Job, inflated, jobs_of, largest_first
+from gputop.simulation.board import Board
+from gputop.simulation.causes import Causes
+from gputop.simulation.outcome import Outcome
+from gputop.simulation.packing import Scorer
+from gputop.simulation.policies import POLICIES
+from gputop.simulation.run import Run
+from gputop.sources.snapshot import PODS, Snapshot
+
+Progress = Callable[[float], None]  # told what part of a run is done
+
+
+@dataclass
+class Scenario:
+    accountant: Accountant
+    workload: Sequence[Pod | Workload]
+    then: Sequence[Workload] = ()  # placed last, in order, and not inflated
+    ratio: float | None = None  # of the cluster's GPUs, that running and new pods are to ask for together
+    shuffle: bool = False
+    greedy: bool = False
+    popularity: Popularity = field(default_factory=Popularity)
+
+
+class Simulation:
+    def __init__(self, scenario: Scenario) -> None:
+        snapshot = scenario.accountant.snapshot
+        if not snapshot.pods_known:
+            raise GputopError("the cluster's pods were not read, so what is free on its nodes is unknown")
+        if not snapshot.nodes:
+            raise GputopError("the cluster has no nodes")
+        self._scenario = scenario
+        self.board = board = Board(scenario.accountant)
+        self._jobs = [job for item in scenario.workload for job in jobs_of(item, board)]
+        self._then = [job for item in scenario.then for job in jobs_of(item, board)]
+        members = (member for job in (*self._jobs, *self._then) for member in job.members)
+        board.measure_by((member.request for member in members if member.node is None), scenario.popularity)
+        self._causes, self._entangled = Causes(board), board.entangled
+        self._scorer: Scorer | None = None
+        self._last: Run | None = None
+
+    def run(
+        self, policy: str, seed: int, nodes: bool = False, curve: bool = False, progress: Progress | None = None
+    ) -> Outcome:
+        """`nodes` and `curve` ask for those parts of the outcome."""
+        if self._scorer is None or self._scorer.policy is not POLICIES[policy]:
+            self._scorer = Scorer(POLICIES[policy])
+        random = Random(seed)
+        jobs = self._arrivals(random)
+        self._last = run = Run(self.board, self._causes, self._scorer, random, self._entangled)
+        points = [run.point()] if curve else []
+        for count, job in enumerate(jobs):
+            run.offer(job)
+            if curve and int(run.arrived_percent) > int(points[-1].arrived_percent):
+                points.append(run.point())
+            if progress and count % 256 == 0:
+                progress(count / len(jobs))
+        outcome = run.outcome(policy, seed, nodes)
+        outcome.curve = [*points, run.point()] if curve else []
+        return outcome
+
+    def _arrivals(self, random: Random) -> list[Job]:
+        scenario, board, jobs = self._scenario, self.board, self._jobs
+        daemons: list[Job] = []
+        if scenario.shuffle or scenario.ratio:
+            daemons = [job for job in jobs if job.members[0].node is not None]
+            jobs = [job for job in jobs if job.members[0].node is None]
+        if scenario.shuffle:
+            jobs.sort(key=lambda job: job.members[0].pod.key)
+            random.shuffle(jobs)
+        if scenario.ratio:
+            taken = board.held_milli + sum(job.gpu_milli for job in daemons)
+            jobs = inflated(jobs, max(0, scenario.ratio * board.total_milli - taken), random)
+        jobs = [*daemons, *jobs, *self._then]
+        return largest_first(jobs, board) if scenario.greedy else jobs
+
+    @property
+    def warnings(self) -> list[str]:
+        stocks = zip(self.board.infos, self.board.catalog.stocks, strict=True)
+        names = [info.name for info, stock in stocks if not stock and info.total_gpus != 0]
+        listed = ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
+        return [f"the GPUs of {listed} are left out, since what is free there is unknown"] if names else []
+
+    @property
+    def unchecked(self) -> list[str]:
+        """What could keep a pod from its node, and was not evaluated."""
+        return list(dict.fromkeys(self._unchecked()))
+
+    def _unchecked(self) -> Iterator[str]:
+        for item in (*self._scenario.workload, *self._scenario.then):
+            if isinstance(item, Workload):
+                yield from (*item.unchecked, *(what for group in item.groups for what in group.unchecked))
+        for ask, request in self.board.requests.items():
+            yield from ask.claims.unchecked
+            demands = request.choice.want.demands if request.choice.want else ()
+            yield from (what for demand in demands if demand for what in demand.unchecked)
+            if any(v.persistent_volume_claim is not None or v.ephemeral is not None for v in ask.pod.spec.volumes):
+                yield "volumes"
+
+    def end_state(self) -> Snapshot:
+        """The cluster after the last run, with the placed pods bound to their nodes and cards."""
+        board = self.board
+        snapshot, binder = board.accountant.snapshot, Binder(board.accountant.snapshot)
+        pods = {pod.key: pod for pod in snapshot.pods}
+        placed = self._last.placed if self._last else []
+        copies, numbers = Counter(each.pod.key for each in placed), Counter[tuple[str, str]]()
+        for pod, (request, node, before, option), _ in placed:
+            name = pod.name
+            while (pod.namespace, name) in pods or (name == pod.name and copies[pod.key] > 1):
+                numbers[pod.key] += 1
+                name = f"{pod.name}-{numbers[pod.key]}"
+            draw = request.choice.want and request.choice.want.draws[before.gauge.kind]
+            named = replace(pod, metadata=replace(pod.metadata, name=name, creation_timestamp=snapshot.taken_at))
+            grants = list(draw.grants(before.stock, option)) if draw else []
+            pods[named.key] = binder.bind(named, board.infos[node], grants)
+        snapshot = snapshot.with_objects(PODS, pods.values())
+        return snapshot.with_objects(CLAIMS, [*snapshot.all(CLAIMS), *binder.claims]) if binder.claims else snapshot

@@ -1,0 +1,111 @@
+"""The six placement policies of "Beware of Fragmentation" (Weng et al., USENIX ATC 2023).
+
+Each gives a whole number to one way of putting a pod on a node, and the highest wins. The truncation and the
+two scales are part of the published policies: they decide which nodes tie.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from gputop.scheduling.fragmentation import Gauge, Split
+from gputop.scheduling.stock import CARD, Option, Stock
+
+_CPU_SCALE = 128_000
+_GPU_SCALE = 8 * CARD
+
+
+@dataclass(slots=True, eq=False)
+class Host:
+    """All that a policy sees of a node. Nodes that look the same share one, and so share its scores."""
+
+    gauge: Gauge
+    stock: Stock
+    cpu_milli: int  # free
+    classes: frozenset[int]  # of the GPU pods on it
+    gpu_milli: float = field(init=False)  # free
+    usable_milli: float | None = None
+    _split: Split | None = None
+    scores: dict[object, int] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.gpu_milli = sum(card.free for card in self.stock)
+
+    @property
+    def split(self) -> Split:
+        if self._split is None:
+            self._split = self.gauge.split(self.stock, self.cpu_milli)
+        return self._split
+
+
+class Guest(NamedTuple):
+    """All that a policy sees of a pod."""
+
+    cpu_milli: int
+    gpu_class: int | None  # 0 for part of a card, else its number of cards; None if it asks for no GPU
+
+
+def fgd(host: Host, pod: Guest, option: Option) -> int:
+    """Fragmentation gradient descent: leave the fewest free GPUs that typical pods could not use."""
+    if host.usable_milli is None:
+        host.usable_milli = host.gauge.usable(host.stock, host.cpu_milli)
+    before = host.gpu_milli - host.usable_milli
+    after = host.gpu_milli - option.milli - host.gauge.usable(option.after, host.cpu_milli - pod.cpu_milli)
+    # Rounded, so that a change of nothing scores 50 however the sums were added up.
+    return int(100 / (1 + math.exp(min(round(after - before, 6) / CARD, 100))))
+
+
+def best_fit(host: Host, pod: Guest, option: Option) -> int:
+    """Leave the node with the least CPU and GPU."""
+    cpu, gpu = (host.cpu_milli - pod.cpu_milli) / _CPU_SCALE, (host.gpu_milli - option.milli) / _GPU_SCALE
+    return int(100 * (1 - (cpu + gpu) / 2))
+
+
+def dot_product(host: Host, pod: Guest, option: Option) -> int:
+    """Prefer the smallest product of what is free and what is asked."""
+    cpu, gpu = host.cpu_milli * pod.cpu_milli / _CPU_SCALE**2, host.gpu_milli * option.milli / _GPU_SCALE**2
+    return int(100 * (1 - (cpu + gpu) / 2))
+
+
+def gpu_packing(host: Host, pod: Guest, option: Option) -> int:
+    """Fill cards in use, then idle cards of nodes in use, then idle nodes."""
+    if pod.gpu_class is None:
+        return 0
+    cards = sum(card.count for card in host.stock)
+    if sum(card.idle for card in host.stock) == cards:
+        return max(33 - cards, cards)
+    if opened := sum(before.idle - after.idle for before, after in zip(host.stock, option.after, strict=True)):
+        return max(50 - opened, 33)
+    return max(
+        100 - sum(int(host.stock[index].free) % CARD // 10 for each in option.chosen for index in each) // 10, 50
+    )
+
+
+def gpu_clustering(host: Host, pod: Guest, option: Option) -> int:
+    """Keep pods that ask for the same number of GPUs together."""
+    if pod.gpu_class is None:
+        return 0
+    alike = pod.gpu_class in host.classes
+    tier = (75 if len(host.classes) == 1 else 50) if alike else (0 if host.classes else 25)
+    return tier + int(25 * (_GPU_SCALE - host.gpu_milli) // _GPU_SCALE)
+
+
+def anywhere(host: Host, pod: Guest, option: Option) -> int:
+    return 0
+
+
+class Policy(NamedTuple):
+    score: Callable[[Host, Guest, Option], int]
+    # Which card a pod that needs only one gets. `random` also draws the node afresh for each pod.
+    card: Literal["tightest", "scored", "random"] = "tightest"
+
+
+POLICIES = {
+    "fgd": Policy(fgd, "scored"),
+    "best-fit": Policy(best_fit),
+    "dot-product": Policy(dot_product),
+    "gpu-packing": Policy(gpu_packing),
+    "gpu-clustering": Policy(gpu_clustering),
+    "random": Policy(anywhere, "random"),
+}

@@ -1,0 +1,74 @@
+"""The openb trace's two CSV files, as nodes and pods in its `alibabacloud.com/gpu-milli` dialect."""
+
+from collections.abc import Sequence
+from functools import cache
+
+from gputop.kube.meta import Metadata, Quantities
+from gputop.kube.node import Node, NodeCondition, NodeStatus
+from gputop.kube.pod import Container, Pod, PodSpec, Resources, Toleration
+from gputop.processors import milli
+from gputop.processors.base import MOST_CARDS
+from gputop.processors.spelling import FROM_TRACE
+from gputop.sources.sheet import Row, read_rows
+from gputop.sources.snapshot import NODES, PODS, Snapshot
+
+MOST_NODES = 100_000
+MOST_PODS = 1_000_000
+READY = NodeCondition("Ready", "True")
+
+_PODS_A_NODE = 1001  # as in the trace's own manifests
+_LARGEST = 10**12
+
+
+def read_nodes(path: str) -> Snapshot:
+    nodes: dict[str, Node] = {}
+    for row in read_rows(path, ("sn", "cpu_milli", "memory_mib", "gpu"), ("model",), MOST_NODES):
+        name, cards = _name(row, "sn"), row.whole("gpu", MOST_CARDS)
+        if name in nodes:
+            raise row.error("sn", f'"{name}" is there twice')
+        size = _size(row.whole("cpu_milli", _LARGEST), row.whole("memory_mib", _LARGEST)) | {"pods": _PODS_A_NODE}
+        labels = {"kubernetes.io/hostname": name}
+        if cards:
+            size |= {milli.COUNT: cards, milli.MILLI: cards * 1000}
+            labels |= {milli.MODEL: row.text("model")} if row.text("model") else {}
+        nodes[name] = Node(Metadata(name, labels=labels), status=NodeStatus(size, size, (READY,)))
+    return Snapshot({NODES: list(nodes.values()), PODS: []})
+
+
+def read_pods(path: str, namespace: str, nodes: Sequence[Node]) -> list[Pod]:
+    """In order of creation where every row gives that in seconds, else in the file's order."""
+    # A trace has no tolerations, so its GPU pods get those of the usual taints: the ones named for GPUs.
+    keys = {taint.key for node in nodes for taint in node.spec.taints if "gpu" in f"{taint.key}={taint.value}".lower()}
+    tolerations = tuple(Toleration(key, "Exists") for key in sorted(keys))
+
+    @cache
+    def spec(cpu_milli: int, memory_mib: int, gpus: bool) -> PodSpec:
+        container = Container("main", resources=Resources(requests=_size(cpu_milli, memory_mib)))
+        return PodSpec(containers=(container,), tolerations=tolerations if gpus else ())
+
+    @cache
+    def annotations(cards: int, each: int, models: str) -> dict[str, str]:
+        wanted = {milli.MODEL: "|".join(model.strip() for model in models.split("|"))} if models else {}
+        return {milli.COUNT: str(cards), milli.MILLI: str(each), FROM_TRACE: "", **wanted} if cards else {}
+
+    pods, times = [], []
+    required = ("name", "cpu_milli", "memory_mib", "num_gpu", "gpu_milli")
+    for row in read_rows(path, required, ("gpu_spec", "creation_time"), MOST_PODS):
+        cards = row.whole("num_gpu", MOST_CARDS)
+        each = row.whole("gpu_milli", 1000, default=None if cards else 0)
+        if bool(cards) != bool(each):
+            raise row.error("gpu_milli", f"{each} thousandths of each of {cards} GPUs; both must be 0, or neither")
+        metadata = Metadata(_name(row, "name"), namespace, annotations=annotations(cards, each, row.text("gpu_spec")))
+        pods.append(Pod(metadata, spec(row.whole("cpu_milli", _LARGEST), row.whole("memory_mib", _LARGEST), cards > 0)))
+        times.append(row.whole("creation_time", 2**63, default=-1))
+    return pods if -1 in times else [pods[index] for index in sorted(range(len(pods)), key=times.__getitem__)]
+
+
+def _name(row: Row, column: str) -> str:
+    if not row.text(column):
+        raise row.error(column, "the name is empty")
+    return row.text(column)
+
+
+def _size(cpu_milli: int, memory_mib: int) -> Quantities:
+    return {"cpu": f"{cpu_milli}m", "memory": f"{memory_mib}Mi"}
