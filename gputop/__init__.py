@@ -14,7 +14,7 @@ from gputop.errors import ClusterError, GputopError, InputError
 
 if TYPE_CHECKING:
     from gputop.api import load_snapshot, node_infos
-    from gputop.model import Allocation, Demand, Device, NodeInfo
+    from gputop.model import Allocation, Demand, Device, NodeInfo, Reading
     from gputop.sources.snapshot import Snapshot
 
 __version__ = "0.1.0"
@@ -27,6 +27,7 @@ __all__ = [
     "GputopError",
     "InputError",
     "NodeInfo",
+    "Reading",
     "Snapshot",
     "load_snapshot",
     "node_infos",

@@ -5,7 +5,10 @@ from collections.abc import Sequence
 
 from gputop.model import NodeInfo
 from gputop.processors import READS, Accountant
+from gputop.reports.readings import attach
 from gputop.sources.kubeconfig import Flags
+from gputop.sources.metrics.options import Options
+from gputop.sources.metrics.reader import MetricReader
 from gputop.sources.snapshot import Snapshot
 from gputop.sources.source import Source
 
@@ -18,15 +21,25 @@ def load_snapshot(
     kubeconfig: str | os.PathLike[str] | None = None,
     context: str | None = None,
     timeout: float | None = None,
+    metrics: bool = False,
 ) -> Snapshot:
     """Read the given files or folders, or the demo cluster, or else the cluster that kubectl would use.
 
     Raises GputopError if it cannot. What could be read only in part is in the snapshot's `warnings`.
+    `metrics` takes the cards' readings too, as --metric does; each node info then has `readings`.
     """
     flags = Flags(kubeconfig=os.fspath(kubeconfig) if kubeconfig else None, context=context, request_timeout=timeout)
-    return Source(flags, tuple(os.fspath(path) for path in paths), demo).read(READS)
+    source = Source(flags, tuple(os.fspath(path) for path in paths), demo)
+    snapshot = source.read(READS)
+    if metrics:
+        snapshot.metrics = MetricReader(source, Options()).read(snapshot, {node.name for node in snapshot.nodes})
+        snapshot.remarks += snapshot.metrics.failures
+    return snapshot
 
 
 def node_infos(snapshot: Snapshot, *, resources: Sequence[str] = ()) -> list[NodeInfo]:
     """Every node, by name. `resources` names more extended resources to count as whole GPUs."""
-    return Accountant(snapshot, resources).infos()
+    infos = Accountant(snapshot, resources).infos()
+    if snapshot.metrics:
+        attach(infos, snapshot.metrics, snapshot)
+    return infos

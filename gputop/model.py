@@ -201,6 +201,29 @@ class Topology:
 
 
 @dataclass(slots=True)
+class Reading:
+    """What an exporter measures on one card, or on one of its `instances`."""
+
+    id: str  # the card's index on its node; `0/3` is instance 3 of card 0
+    uuid: str | None = None
+    model: str | None = None  # of an instance, its profile
+    device: str | None = None  # the id of its Device, where the cluster names the card
+    utilization: float | None = None  # percent
+    used_bytes: float | None = None
+    total_bytes: float | None = None
+    temperature_celsius: float | None = None
+    power_watts: float | None = None
+    xids: tuple[int, ...] = ()  # the last ones, harmless ones too
+    ecc_errors: int | None = None  # uncorrectable
+    remap_failed: bool | None = None
+    check_failed: bool | None = None  # the exporter's own health check
+    pods: list[str] = field(default_factory=list)  # namespace/name of each pod that is known to be on it
+    maybe_pods: list[str] = field(default_factory=list)  # pods of the node whose cards are not all known
+    unheld: bool | None = None  # in use, though no pod holds it
+    instances: list["Reading"] = field(default_factory=list)
+
+
+@dataclass(slots=True)
 class NodeInfo:
     """A node and its GPUs."""
 
@@ -224,6 +247,8 @@ class NodeInfo:
     idle_claims: list[IdleClaim] = field(default_factory=list)
     topology: Topology | None = None
     notes: list[Note] = field(default_factory=list)
+    readings: list[Reading] | None = None  # one for each card that reports; None if none were asked for
+    located: frozenset[str] = frozenset()  # namespace/name of the pods whose cards are all among `readings`
 
     @property
     def name(self) -> str:

@@ -6,6 +6,7 @@ import click
 
 from gputop.cli import flags
 from gputop.cli.invocation import Invocation
+from gputop.cli.metrics import Meter, metric_flags
 from gputop.errors import suggest
 from gputop.kube.selectors import LabelSelector
 from gputop.model import NodeInfo
@@ -44,6 +45,7 @@ model_flag = click.option(
 )
 @flags.output_flags
 @flags.refresh_flags
+@metric_flags
 @flags.source_flags
 def nodes(
     names: tuple[str, ...],
@@ -61,9 +63,11 @@ def nodes(
       gputop nodes                              # every node, as `arena top node` shows it
       gputop nodes -d gpu-07                    # its cards and the pods on them
       gputop nodes --model H100 --min-free 8    # where a whole H100 node is free
+      gputop nodes --metric                     # what each card is really doing
       gputop nodes -o json | jq '.[][].name'
     """
     run = Invocation()
+    meter = Meter(run)
     names = tuple(name.removeprefix("node/") for name in names)  # as `kubectl get -o name` prints them
     selection = Selection(names, run.node_selectors(selector), mode, model, min_free)
     label_keys = [key.strip() for keys in label_columns for key in keys.split(",") if key.strip()]
@@ -81,6 +85,7 @@ def nodes(
             lambda: nodes_document.rows(infos, label_keys),
             [] if detailed and run.output == "wide" else doubts(infos),
         )
+        view.warnings += meter.attach(infos, accountant.snapshot)
         absent = sorted(set(names) - {node.name for node in known})
         if absent and not missing.keys() >= set(absent):
             everyone = run.source.node_names() if run.source.is_live else [node.name for node in known]
@@ -92,7 +97,7 @@ def nodes(
             view.warnings.append(f"--min-free leaves out {plural(unsure, 'node')} whose free GPUs are unknown")
         return view
 
-    run.show(READS, build, names)
+    run.show(READS, build, names, poll=meter.wanted)
 
 
 def _no_match(selection: Selection, candidates: Sequence[NodeInfo]) -> str:

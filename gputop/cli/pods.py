@@ -6,6 +6,7 @@ import click
 
 from gputop.cli import flags
 from gputop.cli.invocation import Invocation
+from gputop.cli.metrics import Meter, metric_flags
 from gputop.kube.selectors import LabelSelector
 from gputop.processors import READS, Accountant
 from gputop.render.pods import groups_view, pods_view
@@ -26,16 +27,19 @@ from gputop.sources.snapshot import NODES, PODS
 @flags.all_namespaces_flag
 @flags.output_flags
 @flags.refresh_flags
+@metric_flags
 @flags.source_flags
 def pods(by: str | None, selector: LabelSelector | None) -> None:
     """Show each pod that holds GPUs, in all namespaces. GPUS is in physical cards.
 
     \b
       gputop pods -n research
+      gputop pods --metric
       gputop pods --by workload
       gputop pods --by label:team -o csv
     """
     run = Invocation()
+    meter = Meter(run)
     selection = Selection(selectors=run.node_selectors())
 
     def build(accountant: Accountant) -> View:
@@ -44,8 +48,13 @@ def pods(by: str | None, selector: LabelSelector | None) -> None:
         held = report.holders(infos) + ([] if selection.selectors else report.holders_off_known_nodes(accountant))
         held = [holder for holder in held if run.lists(holder.pod, selector)]
         held.sort(key=lambda holder: holder.pod.key)
-        view = groups_view(report.holder_groups(held, by), by) if by else pods_view(held, snapshot.taken_at)
-        view.warnings += doubts(infos)
+        if by:
+            unread = ["--by sums allocations only; leave it out to see readings"] if run.flags.get("metric") else []
+            view = groups_view(report.holder_groups(held, by), by)
+        else:
+            unread = meter.attach(list({h.info.name: h.info for h in held if h.info}.values()), snapshot)
+            view = pods_view(held, snapshot.taken_at, meter.wanted)
+        view.warnings += doubts(infos) + unread
         if PODS not in snapshot.objects:
             view.failure = "cannot tell who holds GPUs without the pods"
         elif selection.selectors and NODES in snapshot.gaps:
@@ -54,4 +63,4 @@ def pods(by: str | None, selector: LabelSelector | None) -> None:
             view.warnings.append("no pod holds GPUs" + (f' in namespace "{run.namespace}"' if run.namespace else ""))
         return view
 
-    run.show(replace(READS | report.READS, own_namespace=True), build)
+    run.show(replace(READS | report.READS, own_namespace=True), build, poll=meter.wanted)

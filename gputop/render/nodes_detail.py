@@ -3,15 +3,19 @@
 from collections.abc import Sequence
 
 from gputop.kube.quantity import GIB
-from gputop.model import Allocation, Device, Hold, NodeInfo, NodeType
-from gputop.render import cells
+from gputop.model import Allocation, Device, Hold, NodeInfo, NodeType, Reading, known_sum
+from gputop.render import cells, readings
 from gputop.render.cells import GREEN, NONE, RED, UNKNOWN, YELLOW, Cell, Colored, gib, number, percent, safe
 from gputop.render.nodes_document import description, device_status
 from gputop.render.nodes_summary import status_cell
 from gputop.render.table import Style, aligned, section
+from gputop.reports.cards import has_whole_cards
+from gputop.reports.readings import cards_held, node_usage
 from gputop.reports.sharing import held_by_card, sharing
 
 Row = dict[str, Cell]
+
+_MEASURED = ("INDEX", "MEMORY(Total)", "MEMORY(Allocated)", "MEMORY(Used)", "DUTY_CYCLE")  # arena's, in its order
 
 
 def details(infos: Sequence[NodeInfo], style: Style, label_keys: Sequence[str] = ()) -> list[str]:
@@ -46,7 +50,10 @@ def _block(info: NodeInfo, style: Style, label_keys: Sequence[str]) -> list[str]
         lines += _matrix("LinkTypeMatrix", info.topology.links, style)
         bandwidth = info.topology.bandwidth
         lines += _matrix("BandwidthMatrix", [[f"{n:g}" for n in row] for row in bandwidth or ()], style)
-    lines += _section("GPUs", [row for device in info.devices if device.id for row in _card(info, device)], style)
+    if info.readings is None:
+        lines += _section("GPUs", [row for device in info.devices if device.id for row in _card(info, device)], style)
+    else:
+        lines += _section("GPUs", _measured_cards(info), style, _MEASURED)
     lines += _section("Resources", _resources(info), style)
     if info.type is not NodeType.NORMAL or info.total_gpus is None:
         lines += ["GPU Summary:", *(f"  {line}" for line in _fields(_summary(info), style))]
@@ -60,21 +67,22 @@ def _fields(fields: Row, style: Style) -> list[str]:
     return [f"{name + ':':{width}}{style.paint(value)}" for name, value in fields.items()]
 
 
-def _section(title: str, rows: list[Row], style: Style) -> list[str]:
-    header = list({name: None for row in rows for name in row})
+def _section(title: str, rows: list[Row], style: Style, first: Sequence[str] = ()) -> list[str]:
+    header = list(dict.fromkeys([*first, *(name for row in rows for name in row)]))
+    header.sort(key=lambda name: name == "HOLDER")
     return section(title, header, [[row.get(name, "") for name in header] for row in rows], style)
 
 
 def _instance(info: NodeInfo, allocation: Allocation) -> Row:
     row: Row = {"NAMESPACE": allocation.namespace, "NAME": allocation.name}
-    cards = ",".join(allocation.devices) or UNKNOWN
+    cards = ",".join(cards_held(info, allocation)) or UNKNOWN
     if info.type is NodeType.TOPOLOGY:
         return row | {"GPU(Requested)": str(allocation.units), "GPU(Allocated)": cards, "STATUS": allocation.status}
     if sharing(info).memory is not None:
         row |= _memory_and_cores(info, allocation) | {"STATUS": allocation.status}
     else:
         row |= {"STATUS": allocation.status, "GPU(Requested)": str(allocation.units)}
-        if any(other.devices for other in info.allocations):
+        if info.readings is not None or any(other.devices for other in info.allocations):
             row["GPU(Allocated)"] = cards
     if info.type is NodeType.SHARE or any(other.gpus != other.units for other in info.allocations):
         row["CARDS"] = number(allocation.gpus)
@@ -121,6 +129,54 @@ def _card(info: NodeInfo, device: Device) -> list[Row]:
         return [row | {"HOLDER": _holders(info, device, holds)}]
     row |= {"CARDS": number(device.allocated), "HOLDER": ""}
     return [row, *_parts(info, device, holds), *_shares(device, holds, row)]
+
+
+def _measured_cards(info: NodeInfo) -> list[Row]:
+    """The cards that report, joined with what the cluster says of them; then those that only the cluster names."""
+    rows: list[Row] = []
+    for reading in info.readings or ():
+        device = info.device(reading.device)
+        own, *below = _card(info, device) if device else [{}]
+        row = _measured(info, reading) | own | {"HOLDER": readings.holder_cell(info, reading)}
+        if device and device.id == device.uuid:
+            row["INDEX"] = reading.id
+        if not reading.unheld and (below or reading.instances):
+            row["HOLDER"] = ""
+        elif not reading.unheld and not reading.pods and own.get("HOLDER") not in (None, "", NONE):
+            row["HOLDER"] = own["HOLDER"]  # a claim that no pod uses
+        names = ({"INDEX": f"  {readings.instance_name(part)}", "TEMP": "", "POWER": ""} for part in reading.instances)
+        rows += [row, *(_measured(info, part) | name for part, name in zip(reading.instances, names, strict=True))]
+        rows += below
+    reporting = {reading.device for reading in info.readings or ()}
+    for device in info.devices:
+        if device.id and device.id not in reporting:
+            own, *below = _card(info, device)
+            rows += [_measured(info, Reading(device.id)) | own, *below]
+    return rows
+
+
+def _measured(info: NodeInfo, reading: Reading) -> Row:
+    busy, _, temperature, power = readings.usage_cells(reading)
+    return {
+        "INDEX": reading.id,
+        "MEMORY(Total)": gib(reading.total_bytes),
+        "MEMORY(Allocated)": gib(_allocated_bytes(info, reading)),
+        "MEMORY(Used)": gib(reading.used_bytes),
+        "DUTY_CYCLE": busy,
+        "TEMP": temperature,
+        "POWER": power,
+        "HOLDER": readings.holder_cell(info, reading),
+    }
+
+
+def _allocated_bytes(info: NodeInfo, reading: Reading) -> float | None:
+    """Where the cluster does not share memory out, a pod has all of its card or instance."""
+    if reading.instances:
+        return known_sum(_allocated_bytes(info, instance) for instance in reading.instances)
+    if reading.pods:
+        holders = (allocation for allocation in info.allocations if allocation.pod.full_name in reading.pods)
+        return reading.total_bytes if all(has_whole_cards(info, allocation) for allocation in holders) else None
+    return 0 if reading.unheld or readings.holder_cell(info, reading) == NONE else None
 
 
 def _parts(info: NodeInfo, device: Device, holds: list[tuple[str, Hold]]) -> list[Row]:
@@ -189,6 +245,10 @@ def _summary(info: NodeInfo) -> Row:
     shared = sharing(info)
     if shared.memory is not None:
         fields |= {"Total GPU Memory": gib(shared.memory), "Allocated GPU Memory": gib(shared.memory_held)}
+    if info.readings is not None:
+        usage = node_usage(info)
+        fields.setdefault("Total GPU Memory", gib(usage.total_bytes))
+        fields["Used GPU Memory"] = gib(usage.used_bytes)
     if shared.cores:
         fields |= {"Total GPU Core": number(shared.cores), "Allocated GPU Core": number(shared.cores_held)}
     return fields | {"Free GPUs": cells.free_cell(info.free_gpus, info.total_gpus)}

@@ -4,9 +4,11 @@ from collections.abc import Sequence
 
 from gputop.kube.quantity import GIB
 from gputop.model import Allocation, Device, NodeInfo, NodeType
+from gputop.render import readings
 from gputop.render.cells import rounded
 from gputop.render.view import Document, Rows
 from gputop.reports.figures import Figures
+from gputop.reports.readings import cards_held, node_usage
 from gputop.reports.sharing import Sharing, held_by_card, sharing
 
 _LISTS = {
@@ -57,7 +59,8 @@ def document(infos: Sequence[NodeInfo], label_keys: Sequence[str] = ()) -> Docum
 
 def rows(infos: Sequence[NodeInfo], label_keys: Sequence[str]) -> Rows:
     keys = ["name", "ip", "role", "status", "type", "mode", "vendor", "model", *figure_keys(Figures.of([]))]
-    entries = ((_common(info), info.labels) for info in infos)
+    keys += readings.USAGE_KEYS if any(info.readings is not None for info in infos) else ()
+    entries = ((_common(info) | readings.usage_keys(node_usage(info)), info.labels) for info in infos)
     return [*keys, *label_keys], ([*map(entry.get, keys), *map(labels.get, label_keys)] for entry, labels in entries)
 
 
@@ -88,7 +91,7 @@ def _node(info: NodeInfo, label_keys: Sequence[str]) -> Document:
         "notes": [{"code": note.code, "message": note.message} for note in info.notes],
         "instances": [_instance(info, held) for held in info.allocations] if info.holders_known else None,
         "devices": [_device(info, device) for device in info.devices if device.id],
-        "gpuMetrics": [],
+        "gpuMetrics": list(map(readings.entry, info.readings or ())),
     }
     if info.type is NodeType.SHARE:
         entry |= _sharing_keys(sharing(info))
@@ -110,7 +113,7 @@ def _instance(info: NodeInfo, allocation: Allocation) -> Document:
         "status": allocation.status,
         "requestGPUs": allocation.units,
         "allocatedGPUs": rounded(allocation.gpus),
-        "devices": allocation.devices,
+        "devices": cards_held(info, allocation),
     }
     if info.type is NodeType.TOPOLOGY:
         entry |= {"allocation": allocation.devices, "visibleGPUs": allocation.visible}

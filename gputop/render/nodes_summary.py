@@ -5,10 +5,11 @@ from collections.abc import Callable, Sequence
 
 from gputop.kube.quantity import GIB
 from gputop.model import NodeInfo, NodeType, Resource, known_sum
-from gputop.render import cells
+from gputop.render import cells, readings
 from gputop.render.cells import NONE, RED, UNKNOWN, YELLOW, Cell, Colored, gib, number, percent, ratio, word
 from gputop.render.table import Style, columns
 from gputop.reports.figures import Figures
+from gputop.reports.readings import node_usage
 from gputop.reports.sharing import sharing
 
 Column = tuple[str, Callable[[NodeInfo], Cell]]
@@ -56,13 +57,21 @@ def summary(infos: Sequence[NodeInfo], style: Style, named: bool = False, label_
     chosen += _OURS
     chosen += [_MODE] if not mixed_gpus and modes - {"exclusive", "topology", "share"} else []
     chosen += [_RESOURCES] if only is NodeType.SHARE else []
+    chosen += map(_usage_column, range(4)) if any(info.readings is not None for info in infos) else []
     chosen += map(_label_column, label_keys)
     if style.live:
         chosen.insert(1, _BAR)
     lines = columns([name for name, _ in chosen], [[cell(info) for _, cell in chosen] for info in infos], style)
     if style.headers and infos and only is not NodeType.NORMAL and (only or not named):
         lines += map(cells.safe, _totals(infos, only))
-    return lines
+    return lines + (readings.card_table(infos, style) if style.headers else [])
+
+
+def _usage_column(place: int) -> Column:
+    def cell(info: NodeInfo) -> Cell:
+        return NONE if info.total_gpus == 0 and not info.readings else readings.usage_cells(node_usage(info))[place]
+
+    return readings.HEADERS[place], cell
 
 
 def _label_column(key: str) -> Column:

@@ -2,14 +2,16 @@
 
 from collections.abc import Callable, Sequence
 from datetime import datetime
+from functools import partial
 
 from gputop.kube.workload import workload
 from gputop.model import known_sum
-from gputop.render import cells
+from gputop.render import cells, readings
 from gputop.render.cells import NONE, UNKNOWN, YELLOW, Cell, Colored, number, rounded, word
 from gputop.render.table import Style, columns
 from gputop.render.view import Document, View, rows_of
 from gputop.reports.holders import Holder, HolderGroup, is_placeholder
+from gputop.reports.readings import cards_held, pod_readings, pod_usage, shared
 
 _KEYS = (
     *("namespace", "name", "node", "status", "workload", "model", "mode", "allocatedGPUs", "requestGPUs"),
@@ -17,11 +19,13 @@ _KEYS = (
 )
 
 
-def pods_view(holders: Sequence[Holder], now: datetime) -> View:
+def pods_view(holders: Sequence[Holder], now: datetime, measured: bool = False) -> View:
+    entry = _measured_entry if measured else _entry
+    keys = (*_KEYS, *readings.USAGE_KEYS, "sharedCard") if measured else _KEYS
     return View(
-        lambda style: _lines(holders, now, style),
-        lambda: {"pods": list(map(_entry, holders))},
-        lambda: rows_of(map(_entry, holders), _KEYS),
+        lambda style: _lines(holders, now, style, measured),
+        lambda: {"pods": list(map(entry, holders))},
+        lambda: rows_of(map(entry, holders), keys),
     )
 
 
@@ -38,6 +42,27 @@ def groups_view(groups: Sequence[HolderGroup], by: str) -> View:
     return View(lines, lambda: {"groups": entries}, lambda: rows_of(entries, ("name", "podCount", "allocatedGPUs")))
 
 
+def _on_shared_card(holder: Holder) -> bool:
+    return any(shared(own) for own, _ in pod_readings(holder.info, holder.allocation))
+
+
+def _measured_entry(holder: Holder) -> Document:
+    cards = [readings.entry(own) for own, _ in pod_readings(holder.info, holder.allocation)]
+    sharing = _on_shared_card(holder) if cards else None
+    return (
+        _entry(holder)
+        | readings.usage_keys(pod_usage(holder.info, holder.allocation))
+        | {"sharedCard": sharing, "gpuMetrics": cards}
+    )
+
+
+def _usage_cell(place: int, holder: Holder) -> Cell:
+    """Utilisation is given for each card, since a mean would hide the one that waits."""
+    if place == 0 and (found := pod_readings(holder.info, holder.allocation)):
+        return ",".join(readings.percentage(own.utilization) for own, _ in found)
+    return readings.usage_cells(pod_usage(holder.info, holder.allocation))[place]
+
+
 def _entry(holder: Holder) -> Document:
     pod, allocation, created = holder.pod, holder.allocation, holder.pod.metadata.creation_timestamp
     return {
@@ -50,7 +75,7 @@ def _entry(holder: Holder) -> Document:
         "mode": holder.info and holder.info.mode,
         "allocatedGPUs": rounded(allocation.gpus),
         "requestGPUs": allocation.units,
-        "devices": allocation.devices,
+        "devices": cards_held(holder.info, allocation),
         "createdAt": created and created.isoformat().replace("+00:00", "Z"),
         "priority": pod.spec.priority,
         "preemptible": holder.preemptible,
@@ -58,7 +83,7 @@ def _entry(holder: Holder) -> Document:
     }
 
 
-def _lines(holders: Sequence[Holder], now: datetime, style: Style) -> list[str]:
+def _lines(holders: Sequence[Holder], now: datetime, style: Style, measured: bool) -> list[str]:
     shown: dict[str, Callable[[Holder], Cell]] = {
         "NAMESPACE": lambda holder: holder.pod.namespace,
         "NAME": lambda holder: holder.pod.name,
@@ -66,12 +91,14 @@ def _lines(holders: Sequence[Holder], now: datetime, style: Style) -> list[str]:
         "STATUS": lambda holder: Colored(status := holder.allocation.status, None if status == "Running" else YELLOW),
         "MODEL": lambda holder: word(holder.model),
         "GPUS": lambda holder: number(holder.allocation.gpus),
-        "DEVICES": lambda holder: ",".join(holder.allocation.devices) or UNKNOWN,
+        "DEVICES": lambda holder: ",".join(cards_held(holder.info, holder.allocation)) or UNKNOWN,
         "AGE": lambda holder: cells.age(holder.pod.metadata.creation_timestamp, now),
         "WORKLOAD": lambda holder: word(workload(holder.pod)),
     }
     if any(holder.allocation.gpus is None for holder in holders):
         shown["REQUESTED"] = lambda holder: str(holder.allocation.units)
+    if measured:
+        shown |= {name: partial(_usage_cell, place) for place, name in enumerate(readings.HEADERS)}
     if any(map(_marks, holders)):
         shown["MARKS"] = lambda holder: _marks(holder) or NONE
     rows = [[cell(holder) for cell in shown.values()] for holder in holders]
@@ -81,6 +108,7 @@ def _lines(holders: Sequence[Holder], now: datetime, style: Style) -> list[str]:
 
 def _marks(holder: Holder) -> str:
     marks = {"preemptible": holder.preemptible, "placeholder": is_placeholder(holder.pod)}
+    marks["shared-card"] = _on_shared_card(holder)
     return ",".join(mark for mark, applies in marks.items() if applies)
 
 

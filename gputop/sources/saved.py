@@ -13,6 +13,7 @@ from gputop import __version__
 from gputop.errors import GputopError, InputError
 from gputop.kube.meta import Slim
 from gputop.sources.documents import Document
+from gputop.sources.metrics.data import Metrics
 from gputop.sources.snapshot import Reads, Snapshot
 
 FORMAT_VERSION = 1
@@ -28,6 +29,7 @@ class Header(_Version, frozen=True):
     read: tuple[str, ...] = ()  # the resources that were listed, even if they had no objects
     unread: dict[str, str] = {}  # resource to reason
     warnings: tuple[str, ...] = ()
+    metrics: Metrics | None = None
 
 
 class _Versioned(Slim, frozen=True):
@@ -54,6 +56,9 @@ def header_of(document: Document) -> Header | None:
 def restore(snapshot: Snapshot, headers: list[Header], reads: Reads) -> None:
     """Put back what the objects alone do not say."""
     snapshot.taken_at = max(header.taken_at for header in headers)
+    snapshot.saved = True
+    measured = [header for header in headers if header.metrics]
+    snapshot.metrics = max(measured, key=lambda header: header.taken_at).metrics if measured else None
     snapshot.remarks += [warning for header in headers for warning in header.warnings]
     for kind in reads.every_kind:
         reasons = [header.unread[kind.resource] for header in headers if kind.resource in header.unread]
@@ -72,6 +77,7 @@ def encode(snapshot: Snapshot) -> Iterator[bytes]:
         read=tuple(sorted(kind.resource for kind in snapshot.objects)),
         unread={kind.resource: reason for kind, reason in snapshot.gaps.items()},
         warnings=tuple(snapshot.remarks),
+        metrics=snapshot.metrics,
     )
     yield b'{"apiVersion":"v1","kind":"List","gputop":%s,"items":[' % msgspec.json.encode(header)
     separator = b"\n"

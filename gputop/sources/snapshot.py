@@ -10,6 +10,7 @@ from typing import Any, Generic, TypeVar
 from gputop.kube.meta import Object
 from gputop.kube.node import Node
 from gputop.kube.pod import Pod
+from gputop.sources.metrics.data import Metrics
 
 O = TypeVar("O", bound=Object)  # noqa: E741
 T = TypeVar("T")
@@ -84,6 +85,8 @@ class Snapshot:
     gaps: dict[Kind[Any], str] = field(default_factory=dict)
     remarks: list[str] = field(default_factory=list)
     taken_at: datetime = field(default_factory=lambda: datetime.now(timezone.utc))
+    saved: bool = False  # it comes from a snapshot file, so `taken_at` is in the past
+    metrics: Metrics | None = None  # the readings that it was taken with
     _indexes: dict[Callable[..., Any], Any] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:

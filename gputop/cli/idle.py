@@ -1,0 +1,94 @@
+"""`gputop idle`."""
+
+import math
+import time
+
+import click
+
+from gputop.cli import flags
+from gputop.cli.invocation import Invocation
+from gputop.cli.metrics import WINDOW, Meter, metric_flags
+from gputop.kube.selectors import LabelSelector
+from gputop.processors import READS, Accountant
+from gputop.render.idle import idle_view
+from gputop.render.view import View
+from gputop.reports.idle import IdleReport, duration, idle_report, last
+from gputop.reports.selection import Selection
+from gputop.sources.metrics.data import Metrics
+from gputop.sources.snapshot import PODS
+
+_REST_FACTOR = 10  # under --refresh, the store rests this many times as long as it took to answer
+
+
+def _percent(text: str) -> float:
+    try:
+        value = float(text.strip().removesuffix("%"))
+    except ValueError:
+        value = math.nan
+    if not 0 < value <= 100:
+        raise ValueError(f'"{text}" is not a percentage above 0 and up to 100')
+    return value
+
+
+@click.command(cls=flags.Command)
+@click.option("--window", type=WINDOW, default="1h", help="How far to look back, such as 30m or 2d. [1h]")
+@click.option(
+    "--threshold",
+    type=flags.Parsed("percent", _percent),
+    default="5",
+    help="A card is idle if its utilisation never reached this. [5]",
+)
+@flags.selector_flag("pods")
+@flags.node_selector_flag
+@flags.all_namespaces_flag
+@flags.output_flags
+@flags.refresh_flags
+@metric_flags
+@flags.source_flags
+def idle(window: float, threshold: float, selector: LabelSelector | None) -> None:
+    """Show the pods whose cards all stayed under the threshold for the whole window, largest waste first.
+
+    It reads the history from Prometheus. A pod that is younger than the window, has a gap in its samples or
+    shares a busy card is listed as unknown, with the reason.
+
+    \b
+      gputop idle
+      gputop idle --window 12h -n research
+    """
+    run = Invocation()
+    meter = Meter(run, implied=True)
+    selection = Selection(selectors=run.node_selectors())
+    metrics, due = Metrics(), 0.0
+
+    def build(accountant: Accountant) -> View:
+        nonlocal metrics, due
+        snapshot = accountant.snapshot
+        infos = accountant.infos(selection.nodes(snapshot.nodes))
+        if PODS not in snapshot.objects or (not snapshot.pods_known and not snapshot.pods):
+            return failed("cannot tell who holds GPUs without the pods")
+        if not infos and selection.selectors:
+            return failed("no node matches")
+        if (began := time.monotonic()) >= due:
+            metrics = meter.read(snapshot, [info.name for info in infos], window, present=False)
+            due = began + _REST_FACTOR * (time.monotonic() - began)
+        if metrics.history is None:
+            return failed(f"no history to read: {metrics.no_history or 'the snapshot was saved without any'}")
+        if metrics.history.seconds < window - 1:
+            saved = duration(metrics.history.seconds)
+            return failed(f"the snapshot holds only {saved} of history; use --window {saved}, or save a longer one")
+        history = last(metrics.history, window)
+        report = idle_report(infos, snapshot, history, threshold, lambda pod: run.lists(pod, selector))
+        if not report.measured:
+            return failed(f"no history to read: {metrics.source} has none of this cluster's nodes")
+        view = idle_view(report, metrics.source)
+        view.warnings += metrics.failures
+        if report.window_seconds > window + 1:
+            view.warnings.append(f"the saved history has coarser steps, so the window is {duration(history.seconds)}")
+        return view
+
+    def failed(reason: str) -> View:
+        view = idle_view(IdleReport(window, threshold), "", failed=True)
+        view.failure = reason
+        return view
+
+    run.show(READS, build, poll=True)

@@ -1,0 +1,98 @@
+"""Find the cluster's Prometheus among its Services, to ask it through the API server's proxy."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import NamedTuple
+from urllib.parse import quote
+
+from gputop.errors import ClusterError
+from gputop.kube.selectors import parse_selector
+from gputop.kube.service import Service
+from gputop.sources.client import Client
+from gputop.sources.listing import Collection
+from gputop.sources.metrics.prometheus import Prometheus
+from gputop.sources.snapshot import Kind, Reads
+from gputop.sources.tasks import Task
+
+SERVICES = Kind("Service", Service, "services", namespaced=True)
+_MOST_TRIED = 8
+_NAME = "app.kubernetes.io/name"
+_PORT_NAMES = ("http-web", "web", "http", "https")
+
+
+class _Install(NamedTuple):
+    product: str
+    selector: str
+    ports: tuple[int, ...]
+    prefix: str = ""
+
+
+# A cluster's own Prometheus goes before the stores that may hold other clusters too.
+_INSTALLS = (
+    _Install("Prometheus", "app=kube-prometheus-stack-prometheus", (9090,)),
+    _Install("Prometheus", f"{_NAME}=prometheus,app.kubernetes.io/component in (server,prometheus)", (9090, 80)),
+    _Install("Prometheus", "kubernetes.io/service-name=prometheus-admin", (9335,)),
+    _Install("Prometheus", "kubernetes.io/service-name=prometheus-server", (9090,)),
+    _Install("Prometheus", "kubernetes.io/name=Prometheus", (9090,)),
+    _Install("Prometheus", "app=prometheus,component=server", (9090, 80)),
+    _Install("VictoriaMetrics", f"{_NAME} in (vmsingle,victoria-metrics-single)", (8429, 8428)),
+    _Install("Thanos", f"{_NAME} in (thanos-query,thanos-querier)", (9090, 10902, 9091)),
+    _Install("Thanos", f"{_NAME}=thanos,app.kubernetes.io/component=query", (9090, 10902)),
+    _Install("VictoriaMetrics", f"{_NAME}=vmselect", (8481,), "/select/0/prometheus"),
+    _Install("VictoriaMetrics", "app=vmselect", (8481,), "/select/0/prometheus"),
+    _Install("Prometheus", "operated-prometheus=true", (9090,)),
+    _Install("Prometheus", f"{_NAME}=prometheus,!app.kubernetes.io/component", (9090, 80)),
+    _Install("Prometheus", "app=prometheus,!component", (9090, 80)),
+)
+_USUAL_NAMES = ("prometheus", "prometheus-k8s", "prometheus-server")
+
+
+def discover(client: Client, matchers: Sequence[str]) -> Prometheus:
+    """The first that has GPU series. Raises ClusterError with the reason if none has."""
+    services = Collection(client, SERVICES, Reads())
+    try:
+        services.list(deadline=client.deadline())
+    except ClusterError as error:
+        reason = "it takes list on services" if error.status == 403 else str(error)
+        raise ClusterError(f"cannot look for a Prometheus: {reason}", error.status) from None
+    reasons, stores = [], []
+    for service, install in _candidates([service for _, service in sorted(services.objects.items())]):
+        name = f"{install.product} {service.full_name}"
+        if service.namespace == "openshift-monitoring":
+            reasons.append(f"{name} wants a token, which the API server's proxy does not pass on")
+        elif root := _proxy_path(service, install):
+            stores.append(Prometheus(client, name, root, matchers))
+    for store, probe in [(store, Task(partial(store.has_gpus, None))) for store in stores[:_MOST_TRIED]]:
+        try:
+            if probe.result():
+                return store
+            reasons.append(f"{store.name} has no GPU series" + (" that match" if matchers else ""))
+        except ClusterError as error:
+            reasons.append(str(error) if store.name in str(error) else f"{store.name} failed: {error}")
+    raise ClusterError("; ".join(reasons[:3]) or NONE_FOUND)
+
+
+NONE_FOUND = "no Prometheus was found in the cluster"
+
+
+def _candidates(services: list[Service]) -> Iterator[tuple[Service, _Install]]:
+    seen = set()
+    for install in _INSTALLS:
+        selector = parse_selector(install.selector)
+        for service in services:
+            if service.key not in seen and selector.matches(service.labels):
+                seen.add(service.key)
+                yield service, install
+    yield from (
+        (service, _INSTALLS[-1]) for service in services if service.key not in seen and service.name in _USUAL_NAMES
+    )
+
+
+def _proxy_path(service: Service, install: _Install) -> str | None:
+    ports = [port for port in service.spec.ports if "grpc" not in port.name]
+    if not ports:
+        return None
+    port = min(ports, key=lambda port: (port.port not in install.ports, port.name not in _PORT_NAMES))
+    scheme = "https:" if port.name.startswith("https") or port.port == 443 else ""
+    target = quote(f"{scheme}{service.name}:{port.name or port.port}", safe=":")
+    return f"/api/v1/namespaces/{quote(service.namespace, safe='')}/services/{target}/proxy{install.prefix}"

@@ -1,0 +1,37 @@
+"""The user's choice of where readings come from."""
+
+import json
+import re
+from dataclasses import dataclass, field
+
+_MATCHER = re.compile(r"""\s*([A-Za-z_]\w*)\s*(=~|!~|!=|==?)\s*("(?:[^"\\]|\\.)*"|'[^']*'|[^,"']*?)\s*(?:,|$)""", re.A)
+
+
+@dataclass(frozen=True)
+class Options:
+    pages: tuple[str, ...] = ()
+    url: str | None = field(default=None, repr=False)
+    token: str | None = field(default=None, repr=False)
+    token_file: str | None = None
+    certificate_authority: str | None = None
+    insecure: bool = False
+    matchers: tuple[str, ...] = ()  # from parse_matchers
+
+
+def parse_matchers(text: str) -> str:
+    """`cluster=prod` or `{cluster="prod",zone=~"a|b"}` as PromQL. Values are quoted anew, so they stay values."""
+    rest = text.strip()
+    rest = rest[1:-1].strip() if rest.startswith("{") and rest.endswith("}") else rest
+    matchers: list[str] = []
+    while rest or not matchers:
+        match = _MATCHER.match(rest)
+        if not match or match[1] == "__name__":
+            raise ValueError(f'"{text}" is not a label matcher such as cluster=prod')
+        name, operator, value = match.groups()
+        if value.startswith('"'):
+            value = re.sub(r'\\(["\\])', r"\1", value[1:-1])
+        elif value.startswith("'"):
+            value = value[1:-1]
+        matchers.append(name + operator.replace("==", "=") + json.dumps(value, ensure_ascii=False))
+        rest = rest[match.end() :].strip()
+    return ",".join(matchers)

@@ -1,0 +1,76 @@
+"""An exporter's /metrics page, fetched or saved."""
+
+import re
+import time
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from gputop.errors import InputError
+from gputop.sources.metrics import names
+from gputop.sources.metrics.data import Metrics, Sample
+from gputop.sources.text import read_utf8, shown_name
+
+LARGEST_FILE = 256 * 2**20
+STALE_SECONDS = 300  # as long as Prometheus looks back
+_LONGEST_LINE = 2**16
+_NAME = re.compile(r"[\w:]*")
+
+
+def parse_page(text: str, node: str = "", hint: str = "") -> list[Sample]:
+    """`node` is given for a page fetched just now. Raises ValueError for a GPU series that is damaged."""
+    lines = enumerate(map(str.strip, re.split(r"\r\n?|\n", text)), 1)
+    series = [_parse(number, line) for number, line in lines if names.field_of(_NAME.findall(line[:200])[0])]
+    stamps = [stamp for *_, stamp in series if stamp is not None]
+    # A saved page is old as a whole, so it is judged by its own newest sample.
+    now = max(stamps) if stamps and len(stamps) == len(series) and not node else time.time()
+    fresh = (
+        (name, labels, value if stamp is None or now - stamp <= STALE_SECONDS else float("nan"))
+        for name, labels, value, stamp in series
+    )
+    return names.samples(fresh, node, hint)
+
+
+def _parse(number: int, line: str) -> tuple[str, dict[str, str], float, float | None]:
+    from prometheus_client.parser import text_string_to_metric_families
+
+    series, brace, value = line.rpartition("}")
+    if brace and value.strip().startswith(("<<<", "N/A")):  # DCGM's blanks, such as <<<NULL>>>
+        line = series + "} NaN"
+    try:
+        if len(line) > _LONGEST_LINE:
+            raise ValueError
+        (family,) = text_string_to_metric_families(line)
+        (sample,) = family.samples
+        stamp = None if sample.timestamp is None else float(sample.timestamp)
+        return sample.name, sample.labels, float(sample.value), stamp
+    except (ValueError, IndexError, OverflowError):
+        raise ValueError(f"line {number} is cut short or is not in Prometheus's text format") from None
+
+
+def read_pages(paths: Iterable[str]) -> Metrics:
+    """A file that cannot be opened is an error. One that holds no page is a failure, and the others still count."""
+    samples: list[Sample] = []
+    failures, read = [], []
+    for path in dict.fromkeys(_files(paths)):
+        text = read_utf8(path, LARGEST_FILE).decode(errors="replace")
+        try:
+            hint = re.sub(r"(\.(prom|txt|metrics|log|out))?(\.gz)?$", "", Path(path).name)
+            if not (found := parse_page(text, hint=hint)):
+                raise ValueError("no GPU series in it; save an exporter's /metrics page")
+        except ValueError as error:
+            failures.append(f"{shown_name(path)}: {error}")
+        else:
+            samples += found
+            read.append(shown_name(path))
+    source = ", ".join(read) if len(read) <= 3 else f"{len(read)} saved pages"
+    return Metrics(source, tuple(samples), failures=tuple(failures))
+
+
+def _files(paths: Iterable[str]) -> Iterator[str]:
+    for path in paths:
+        if path == "-" or not Path(path).is_dir():
+            yield path
+        elif inside := sorted(str(file) for file in Path(path).glob("[!.]*") if file.is_file()):
+            yield from inside
+        else:
+            raise InputError(f"{path}: no file in this folder")
