@@ -110,8 +110,9 @@ class Ask:
     def _any_cards(self, info: NodeInfo, share: Share) -> Need:
         if info.total_gpus == 0 or not (share.alone or info.by_memory):
             return Need(self.requests)
-        if info.noted("mixed-models") or (info.devices and not info.memory_bytes and not is_counted(info)):
-            rules = self.rules
+        rules, sizes = self.rules, {card.memory_bytes for card in info.devices}
+        unlike = (rules.model and info.noted("mixed-models")) or (rules.min_gpu_memory_bytes and len(sizes) > 1)
+        if unlike and not is_counted(info):
             fitting = frozenset(
                 card.id
                 for card in info.devices

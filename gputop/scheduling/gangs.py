@@ -32,6 +32,11 @@ def gang_key(pod: Pod) -> GangKey | None:
     return ("kueue", pod.namespace, labels[_KUEUE_GROUP]) if labels.get(_KUEUE_GROUP) else None
 
 
+def running_members(key: GangKey | None, snapshot: Snapshot) -> list[Pod]:
+    """The gang's pods that have nodes, placeholders too."""
+    return snapshot.index(_running_members).get(key, []) if key else []
+
+
 def form_gangs(groups: Iterable[Group], snapshot: Snapshot) -> list[Workload]:
     """Each gang as one workload, and the other groups by their owners."""
     found = [group for group in groups if group.count or group.per_node]
@@ -71,7 +76,7 @@ def _workload(key: GangKey, groups: list[Group], snapshot: Snapshot) -> Workload
     own = Workload(groups[0].owner, tuple(groups), groups[0].gang)
     if not scheduler:
         return own
-    running = snapshot.index(_running_members).get(key, [])
+    running = running_members(key, snapshot)
     if scheduler == "yunikorn":
         return yunikorn.gang(name, groups, running) or own
     if scheduler == "kueue":

@@ -63,7 +63,7 @@ def cards(ask: Ask, need: Need, node: NodeState, units: Verdict) -> Verdict:
 
 def alone(ask: Ask, node: NodeState) -> Verdict:
     if ask.rules.whole_node and ask.wants_gpus:
-        return refuse(Reason("whole-node", "some of the node's GPUs are in use")) if node.gpus_in_use else Verdict(1)
+        return refuse(Reason("whole-node", "GPUs are in use there")) if node.gpus_in_use else Verdict(1)
     if ask.per_node:
         there = any(each.ask is ask for each in node.placed)
         return refuse(Reason("daemon", "the node has its copy")) if there else Verdict(1)

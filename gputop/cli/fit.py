@@ -1,0 +1,141 @@
+"""`gputop fit`."""
+
+from typing import Any
+
+import click
+
+from gputop import processors
+from gputop.cli import flags
+from gputop.cli.invocation import Invocation
+from gputop.errors import InputError
+from gputop.kube import quantity
+from gputop.kube.meta import Quantities
+from gputop.kube.selectors import parse_selector
+from gputop.kube.templates import MOST_PODS
+from gputop.model import Share
+from gputop.processors import Accountant
+from gputop.processors.base import MOST_CARDS
+from gputop.render.fit import fit_view
+from gputop.render.view import View
+from gputop.reports.selection import Selection
+from gputop.scheduling import fit as scheduling
+from gputop.scheduling.ask import Rules
+from gputop.scheduling.reads import READS
+from gputop.scheduling.request import candidates, plain_group
+from gputop.scheduling.workloads import Manifests, read_manifests
+from gputop.sources.text import shown_name
+
+_POD_FLAGS = ("gpus", "replicas", "cpu", "memory", "share_memory")
+
+
+def _cores(text: str) -> str:
+    if quantity.parse(text) <= 0:
+        raise ValueError(f'"{text}" is not more than 0')
+    return text
+
+
+def _size(text: str) -> int:
+    if quantity.parse(text) < 1_000_000:
+        raise ValueError(f'"{text}" is under a megabyte; give a unit, as in 16Gi')
+    return quantity.units(text)
+
+
+def _label(text: str) -> tuple[str, str | None]:
+    rules = parse_selector(text).match_expressions
+    if len(rules) != 1 or rules[0].operator not in ("In", "Exists") or len(rules[0].values) > 1:
+        raise ValueError(f'"{text}" is not KEY=VALUE or KEY')
+    return rules[0].key, next(iter(rules[0].values), None)
+
+
+_SIZE = flags.Parsed("size", _size)
+
+
+def _rule(name: str, text: str) -> flags.Decorator[Any]:
+    return click.option(name, multiple=True, type=flags.Parsed("key=value", _label), help=f"{text} Repeatable.")
+
+
+@click.command(cls=flags.Command)
+@click.option(
+    "-f", "--filename", "files", multiple=True, type=flags.FILE, help="Manifests: a file, a folder or -. Repeatable."
+)
+@click.option(
+    "--gpus", type=click.IntRange(1, MOST_CARDS), metavar="N", help="In place of -f: whole cards for each pod."
+)
+@click.option("--replicas", type=click.IntRange(1, MOST_PODS), metavar="N", help="How many such pods. [1]")
+@click.option("--cpu", type=flags.Parsed("cores", _cores), help="CPU for each pod, such as 8 or 500m.")
+@click.option("--memory", type=_SIZE, help="Memory for each pod, such as 64Gi.")
+@click.option("--share-memory", type=_SIZE, help="This much of each card, in place of all of it.")
+@click.option("--model", metavar="WORDS", help="Only GPUs whose model has these words, such as 'a100 80gb'.")
+@click.option("--min-gpu-memory", type=_SIZE, help="Only GPUs with at least this much memory.")
+@click.option("--max", "most", is_flag=True, help="Count how many copies would fit.")
+@click.option("--whole-node", is_flag=True, help="Give each GPU pod a node with no GPU in use.")
+@click.option(
+    "--node",
+    "nodes",
+    multiple=True,
+    metavar="NAME",
+    shell_complete=flags.complete_nodes,
+    help="Only this node. Repeatable.",
+)
+@click.option("--zone", "zones", multiple=True, metavar="NAME", help="Only nodes in this zone. Repeatable.")
+@click.option("--region", "regions", multiple=True, metavar="NAME", help="Only nodes in this region. Repeatable.")
+@_rule("--require", "Only nodes with this label.")
+@_rule("--exclude", "No node with this label.")
+@_rule("--prefer", "Nodes with this label first.")
+@_rule("--avoid", "Nodes with this label last.")
+@click.option("-d", "--details", is_flag=True, help="Show every node, with all its reasons.")
+@flags.selector_flag("nodes")
+@flags.node_selector_flag
+@flags.output_flags
+@flags.source_flags
+def fit(files: tuple[str, ...], **given: Any) -> None:
+    """Say whether a job would be scheduled now and, if not, why and what would have to go. Nothing is submitted.
+
+    Exits 0 if it fits, 3 if it does not, and 1 if that cannot be told. -n is for objects that name no namespace.
+
+    \b
+      gputop fit -f job.yaml
+      helm template ./chart | gputop fit -f -
+      gputop fit --gpus 8 --replicas 4 --model h100
+      gputop fit --share-memory 6Gi --max
+    """
+    run = Invocation()
+    _check(files, given, run)
+    cards, part = given["gpus"] or 1, given["share_memory"]
+    rules = Rules(
+        **{name: given[name] for name in ("require", "exclude", "prefer", "avoid", "model", "whole_node")},
+        min_gpu_memory_bytes=given["min_gpu_memory"] or 0,
+        cards=None if files else Share(cards, part or 0, alone=not part),
+    )
+    namespace = run.source.namespace
+    manifests = _manifests(files, namespace) if files else Manifests()
+    snapshot = manifests.applied_to(run.read(processors.READS | READS))
+    if not files:
+        requests: Quantities = {name: given[name] for name in ("cpu", "memory") if given[name]}
+        manifests.groups = [plain_group(given["replicas"] or 1, requests, namespace, snapshot.nodes)]
+    selection = Selection(given["nodes"], run.node_selectors(given["selector"]))
+    names = candidates(snapshot.nodes, selection, given["zones"], given["regions"])
+
+    def build(accountant: Accountant) -> View:
+        answer = scheduling.fit(manifests.workloads(snapshot), accountant, names, rules, given["most"])
+        return fit_view(answer, given["details"])
+
+    run.finish(run.view(snapshot, build))
+
+
+def _check(files: tuple[str, ...], given: dict[str, Any], run: Invocation) -> None:
+    used = [f"--{name.replace('_', '-')}" for name in _POD_FLAGS if given[name]]
+    if files and used:
+        raise click.UsageError(f"{used[0]} describes a pod, and so does -f; keep one")
+    if not (files or given["gpus"] or given["share_memory"] or given["whole_node"]):
+        raise click.UsageError("say what to fit: -f FILE, --gpus N or --share-memory SIZE")
+    if "-" in files and "-" in run.source.paths:
+        raise click.UsageError("-f and --from cannot both read standard input")
+
+
+def _manifests(files: tuple[str, ...], namespace: str) -> Manifests:
+    manifests = read_manifests(dict.fromkeys(files), namespace)
+    if not manifests.groups:
+        found = f", only {', '.join(sorted(manifests.skipped))}" if manifests.skipped else ""
+        raise InputError(f"{', '.join(map(shown_name, files))}: no Pod or workload that makes pods{found}")
+    return manifests

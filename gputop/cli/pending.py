@@ -1,0 +1,45 @@
+"""`gputop pending`."""
+
+import click
+
+from gputop import processors
+from gputop.cli import flags
+from gputop.cli.invocation import Invocation
+from gputop.kube.selectors import LabelSelector
+from gputop.processors import Accountant
+from gputop.render.pending import pending_view
+from gputop.render.view import View
+from gputop.scheduling import pending as scheduling
+from gputop.scheduling.reads import PENDING_READS
+from gputop.sources.snapshot import PODS
+
+
+@click.command(cls=flags.Command)
+@click.option("-d", "--details", is_flag=True, help="Give the reasons by node, and the scheduler's whole message.")
+@flags.selector_flag("pods")
+@flags.all_namespaces_flag
+@flags.output_flags
+@flags.refresh_flags
+@flags.source_flags
+def pending(details: bool, selector: LabelSelector | None) -> None:
+    """Show why each GPU pod has no node yet, oldest first, in all namespaces.
+
+    \b
+      gputop pending
+      gputop pending -n research -d
+    """
+    run = Invocation()
+
+    def build(accountant: Accountant) -> View:
+        snapshot = accountant.snapshot
+        waiting = scheduling.pending(accountant, lambda pod: run.lists(pod, selector))
+        view = pending_view(waiting, snapshot.taken_at, details)
+        if PODS not in snapshot.objects:
+            view.failure = "cannot tell which pods wait without the pods"
+        elif not waiting:
+            view.warnings.append(
+                "no GPU pod is waiting" + (f' in namespace "{run.namespace}"' if run.namespace else "")
+            )
+        return view
+
+    run.show(processors.READS | PENDING_READS, build)

@@ -1,0 +1,180 @@
+"""Whether some workloads fit now: where if so, and why if not."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from gputop.kube.pod import Pod
+from gputop.kube.templates import MOST_PODS
+from gputop.processors import Accountant
+from gputop.scheduling.ask import Ask, Rules
+from gputop.scheduling.causes import diagnose, is_unsure
+from gputop.scheduling.groups import Gang, Workload
+from gputop.scheduling.packing import Counts, Packer, is_exact, largest_first
+from gputop.scheduling.predicates import Checks, fixed
+from gputop.scheduling.reasons import Reason, counted
+from gputop.scheduling.search import Outcome, search
+from gputop.scheduling.state import State
+from gputop.scheduling.to_free import to_free
+from gputop.scheduling.unchecked import unchecked
+
+
+class NodeFit(NamedTuple):
+    name: str
+    copies: int | None  # of one group, with nothing else placed
+    reasons: tuple[Reason, ...]  # why none
+    limits: tuple[Reason, ...] = ()  # why no more, once the pods that have room are placed
+
+
+@dataclass
+class Fit:
+    fits: bool | None
+    message: str
+    requested: int
+    cause: str | None = None
+    placements: Counter[tuple[str, str]] = field(default_factory=Counter)  # pods, by group and node
+    group: str | None = None  # the one that `nodes` is about: the first that does not fit, else the largest
+    nodes: list[NodeFit] = field(default_factory=list)
+    gangs: list[tuple[Gang, bool | None]] = field(default_factory=list)  # each with whether it would start
+    unchecked: list[str] = field(default_factory=list)
+    to_free: list[Pod] = field(default_factory=list)
+    most: int | None = None  # copies, if asked for
+
+
+def fit(
+    workloads: Sequence[Workload], accountant: Accountant, names: Sequence[str], rules: Rules, most: bool = False
+) -> Fit:
+    """`names` are the nodes to consider. With `most`, also count how many copies would fit."""
+    if not accountant.snapshot.pods_known:
+        return Fit(None, "the pods were not all read, so what is free is unknown", sum(w.count for w in workloads))
+    state = State(accountant)
+    state.evict(*(pod for workload in workloads for pod in workload.placeholders))
+    parts = {workload: counts_of(workload, state, names, rules) for workload in workloads}
+    wanted = {ask: count for counts in parts.values() for ask, count in counts.items() if count}
+    if not wanted:
+        return Fit(True, "there are no pods to place", 0)
+    outcome = search(wanted, state, names)
+    lacking = [(w, w.gang) for w, counts in parts.items() if w.gang and w.gang.min_member > sum(counts.values())]
+    by_size = largest_first(wanted, state)
+    focus = next((ask for ask in by_size if outcome.placed[ask] < wanted[ask]), next(iter(by_size)))
+    result = Fit(False if lacking else outcome.fits, "", sum(wanted.values()), group=focus.name)
+    notes = [note for workload in workloads for note in workload.unchecked]
+    result.unchecked = list(dict.fromkeys(notes + [note for ask in wanted for note in unchecked(ask, state, names)]))
+    result.nodes = _nodes(focus, state, None if outcome.fits else outcome.state, names)
+    if result.fits:
+        final, result.gangs = outcome.state, [(workload.gang, True) for workload in workloads if workload.gang]
+        used = len({placement.node for placement in final.placements()})
+        result.message = f"{counted(result.requested, 'pod')} on {counted(used, 'node')}"
+    else:
+        final = _as_far_as_they_go(parts, state, names, result)
+        if lacking:
+            workload, gang = lacking[0]
+            made = sum(parts[workload].values())
+            result.cause = "gang"
+            result.message = (
+                f'gang "{gang.name}" needs {counted(gang.min_member, "pod")}, and the manifests make {made}'
+            )
+        else:
+            _explain(result, focus, wanted, outcome, names)
+            result.to_free = to_free(wanted, state, names) if result.fits is False else []
+    if most:
+        final = _count_copies(result, wanted, state, names) or final
+    result.placements = Counter((placement.ask.name, placement.node) for placement in final.placements())
+    return result
+
+
+def counts_of(workload: Workload, state: State, names: Sequence[str], rules: Rules, admitted: bool = False) -> Counts:
+    counts = {}
+    for group in workload.groups:
+        ask = Ask(group.pod, state.accountant, rules, group, admitted)
+        eligible = (bool(ask.refusals or fixed(ask, state.nodes[name].info).copies) for name in names)
+        counts[ask] = sum(eligible) if group.per_node else group.count
+    return counts
+
+
+def start(gang: Gang, counts: Counts, state: State, names: Sequence[str]) -> Outcome:
+    """The gang's minimum, and as many more of its pods as have room."""
+    total = sum(counts.values())
+    outcome = search(counts, state, names)
+    if outcome.fits or gang.min_member >= total:
+        return outcome if gang.min_member <= total else outcome._replace(fits=False)
+    required = {ask: min(count, ask.group.required) for ask, count in counts.items() if ask.group}
+    core = search(required, state, names)
+    if not core.fits:
+        return core
+    rest = list(largest_first({ask: count - core.placed[ask] for ask, count in counts.items()}, state).items())
+    tries = [Packer().pack(dict(order), core.state, names) for order in (rest, rest[::-1])]
+    for after, placed in tries:
+        if (placed + core.placed).total() >= gang.min_member:
+            return Outcome(True, after, placed + core.placed)
+    alone = sum(search({ask: count}, state, names, thorough=False).placed.total() for ask, count in counts.items())
+    proven = alone < gang.min_member and all(is_exact(ask, state) and not ask.affinity for ask in counts)
+    return Outcome(False if proven else None, tries[1][0], tries[1][1] + core.placed)
+
+
+def _as_far_as_they_go(parts: dict[Workload, Counts], state: State, names: Sequence[str], result: Fit) -> State:
+    """Each workload in turn. A gang that cannot start takes nothing."""
+    for workload, counts in parts.items():
+        if workload.gang is None:
+            state = Packer().pack(largest_first(counts, state), state, names)[0]
+            continue
+        settled = len(parts) == 1 and workload.gang.min_member >= result.requested
+        outcome = Outcome(result.fits, state, Counter()) if settled else start(workload.gang, counts, state, names)
+        result.gangs.append((workload.gang, outcome.fits))
+        state = outcome.state if outcome.fits else state
+    return state
+
+
+def _nodes(ask: Ask, state: State, full: State | None, names: Sequence[str]) -> list[NodeFit]:
+    checks, afterwards, nodes = Checks(ask, state), full and Checks(ask, full), []
+    for name in names:
+        verdict = checks.verdict(state.nodes[name])
+        limits = afterwards.verdict(afterwards.state.nodes[name]).reasons if afterwards and verdict.copies else ()
+        nodes.append(NodeFit(name, None if is_unsure(verdict) else verdict.copies, verdict.reasons, limits))
+    return nodes
+
+
+def _explain(result: Fit, ask: Ask, wanted: Counts, outcome: Outcome, names: Sequence[str]) -> None:
+    state, room = outcome.state, outcome.placed.total()
+    checks = Checks(ask, state)
+    judged = [(node, checks.verdict(node)) for node in map(state.nodes.__getitem__, names)]
+    if any(verdict.copies for _, verdict in judged):
+        result.cause, message = "gang", "the pods do not all fit together"
+    else:
+        result.cause, message = diagnose(ask, state, judged)
+    if room and any(node.copies for node in result.nodes):
+        message = f"there is room for {room} of {result.requested} pods; after them, {message}"
+    result.message = f"{ask.name}: {message}" if len(wanted) > 1 else message
+    if outcome.fits is None:
+        result.message = f"the search gave up without a placement or a proof that there is none; at best, {message}"
+    if result.cause is None:
+        result.fits = None
+    if result.fits is None:
+        result.gangs = [(gang, starts or None) for gang, starts in result.gangs]
+
+
+def _count_copies(result: Fit, wanted: Counts, state: State, names: Sequence[str]) -> State | None:
+    """Of the pod where there is one kind, else of all the pods together. Gives the state that holds them."""
+    packer, ask = Packer(), next(iter(wanted))
+    if len(wanted) == 1:
+        state, placed = packer.pack({ask: MOST_PODS}, state, names)
+        result.most = max(placed.total(), result.requested if result.fits else 0)
+        exact = is_exact(ask, state) and result.most < MOST_PODS and all(n.copies is not None for n in result.nodes)
+        found = result.most == placed.total()
+    else:
+        result.most, exact, found = 0, False, True
+        while result.fits and (result.most + 1) * result.requested <= MOST_PODS:
+            outcome = search(wanted, state, names, thorough=not result.most)
+            if not outcome.fits:
+                break
+            state, result.most = outcome.state, result.most + 1
+            state.ties.clear()  # each copy has a domain of its own
+    if not result.fits:
+        result.most = None if result.fits is None else result.most
+        return None
+    what = (
+        counted(result.most, "pod") if len(wanted) == 1 else f"{counted(result.most, 'set')} of {result.requested} pods"
+    )
+    result.message = f"there is room for {'' if exact else 'at least '}{what}"
+    return state if found else None

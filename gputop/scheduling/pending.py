@@ -1,0 +1,143 @@
+"""Why each GPU pod has no node."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from datetime import datetime, timezone
+
+import msgspec
+
+from gputop.errors import InputError
+from gputop.kube.pod import Pod
+from gputop.processors import Accountant
+from gputop.processors.dra.classes import claims_of
+from gputop.reports.holders import is_placeholder
+from gputop.scheduling.ask import Ask, Rules
+from gputop.scheduling.causes import Cause, diagnose, is_unsure
+from gputop.scheduling.fit import NodeFit, counts_of, start
+from gputop.scheduling.gangs import GangKey, form_gangs, gang_key, running_members
+from gputop.scheduling.groups import Group
+from gputop.scheduling.predicates import Checks
+from gputop.scheduling.reasons import counted
+from gputop.scheduling.state import State
+from gputop.scheduling.unchecked import unchecked
+
+_NEVER = datetime.max.replace(tzinfo=timezone.utc)
+
+
+@dataclass(frozen=True)
+class Finding:
+    cause: Cause
+    nodes: Callable[[], list[NodeFit]] = list
+    unchecked: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Waiting:
+    pod: Pod
+    finding: Finding
+
+    @property
+    def scheduler_message(self) -> str | None:
+        conditions = self.pod.status.conditions
+        return next((each.message for each in conditions if each.type == "PodScheduled" and each.message), None)
+
+
+def pending(accountant: Accountant, listed: Callable[[Pod], bool] = lambda _: True) -> list[Waiting]:
+    """Oldest first. Each pod is judged as if it were the next to be scheduled."""
+    waiting = [pod for pod in accountant.snapshot.pods if not (pod.spec.node_name or pod.metadata.deletion_timestamp)]
+    shown = [pod for pod in waiting if listed(pod)]
+    if not shown:
+        return []
+    judge = _Judge(accountant, waiting)
+    shown.sort(key=lambda pod: pod.metadata.creation_timestamp or _NEVER)
+    return [Waiting(pod, finding) for pod in shown if (finding := judge.finding(pod))]
+
+
+class _Judge:
+    """Pods of one shape wait for one cause, so each shape and each gang is worked out once."""
+
+    def __init__(self, accountant: Accountant, waiting: list[Pod]) -> None:
+        self._accountant, self._snapshot, self._state = accountant, accountant.snapshot, State(accountant)
+        self._findings: dict[object, Finding | None] = {}
+        self._gangs: dict[GangKey, Cause | None] = {}
+        self._members: dict[GangKey, list[Pod]] = defaultdict(list)
+        for pod in waiting:
+            if key := gang_key(pod):
+                self._members[key].append(pod)
+        self._repelling = {rule.key for term in self._state.repelling for rule in term.selector or ()}
+
+    def finding(self, pod: Pod) -> Finding | None:
+        """None for a pod that asks for no GPU."""
+        key = gang_key(pod)
+        reserved = () if is_placeholder(pod) else tuple(filter(is_placeholder, running_members(key, self._snapshot)))
+        shape = self._shape(pod), key if reserved else None
+        if shape not in self._findings:
+            self._findings[shape] = self._alone(pod, reserved)
+        finding = self._findings[shape]
+        if finding and key and finding.cause.name == "fits":
+            if key not in self._gangs:
+                self._gangs[key] = self._gang(self._members[key])
+            return replace(finding, cause=self._gangs[key] or finding.cause)
+        return finding
+
+    def _shape(self, pod: Pod) -> bytes:
+        """All that its placement depends on. Most labels are not: they tell the pods of one job apart."""
+        spec = pod.spec
+        related = spec.topology_spread_constraints or spec.affinity.pod_affinity.required
+        every = related or spec.affinity.pod_anti_affinity.required
+        labels = {key: text for key, text in pod.labels.items() if every or key in self._repelling or "gpu" in key}
+        claims = claims_of(pod, self._snapshot) if spec.resource_claims else None
+        own = pod.name if pod.status.nominated_node_name else ""
+        return msgspec.json.encode((pod.namespace, own, labels, pod.annotations, spec, claims), order="sorted")
+
+    def _alone(self, pod: Pod, reserved: tuple[Pod, ...]) -> Finding | None:
+        ask, state = Ask(pod, self._accountant, admitted=True), self._state
+        maybe = ask.claims.holds_gpus or ask.claims.unread or ask.claims.missing
+        extended = any("/" in name for name in ask.requests)
+        if not (ask.wants_gpus or maybe or (extended and any(state.need(ask, n).served for n in state.nodes.values()))):
+            return None
+        if gates := pod.spec.scheduling_gates:
+            names = ", ".join(gate.name for gate in gates)
+            return Finding(Cause("gated", f"the scheduler will not try it until its gates are lifted: {names}"))
+        if not self._snapshot.pods_known:
+            return Finding(Cause(None, "the pods were not all read, so what is free is unknown"))
+        if reserved:
+            state = state.copy()
+            state.evict(*reserved)
+        checks = Checks(ask, state)
+        judged = [(node, checks.verdict(node)) for node in state.nodes.values()]
+        if roomy := [node.name for node, verdict in judged if verdict.copies]:
+            where = f"{roomy[0]} has" if len(roomy) == 1 else f"{len(roomy)} nodes, such as {roomy[0]}, have"
+            cause = Cause(
+                "fits", f'{where} room now, so look at scheduler "{pod.spec.scheduler_name or "default-scheduler"}"'
+            )
+        else:
+            cause = diagnose(ask, state, judged)
+        return Finding(
+            cause,
+            lambda: [NodeFit(node.name, None if is_unsure(v) else v.copies, v.reasons) for node, v in judged],
+            tuple(dict.fromkeys(unchecked(ask, state, state.nodes))),
+        )
+
+    def _gang(self, members: list[Pod]) -> Cause | None:
+        """None where the gang could start."""
+        alike: dict[bytes, list[Pod]] = defaultdict(list)
+        for pod in [pod for pod in members if not is_placeholder(pod)] or members:
+            alike[self._shape(pod)].append(pod)
+        groups = [Group(f"Pod/{pods[0].name}", pods[0], len(pods), "its gang") for pods in alike.values()]
+        try:
+            workload = form_gangs(groups, self._snapshot)[0]
+        except InputError as error:
+            return Cause("gang", str(error))
+        gang, state, names = workload.gang, self._state.copy(), list(self._state.nodes)
+        if gang is None or not gang.min_member:
+            return None
+        needs = f'gang "{gang.name}" still needs {counted(gang.min_member, "pod")} at once'
+        if workload.count < gang.min_member:
+            return Cause("gang", f"{needs}, and only {workload.count} {'exists' if workload.count == 1 else 'exist'}")
+        state.evict(*workload.placeholders)
+        outcome = start(gang, counts_of(workload, state, names, Rules(), admitted=True), state, names)
+        if outcome.fits is None:
+            return Cause(None, f"{needs}; the search gave up without a placement or a proof that there is none")
+        return None if outcome.fits else Cause("gang", f"{needs}, and there is room for {outcome.placed.total()}")

@@ -1,0 +1,41 @@
+"""What bears on a pod's placement and is not evaluated."""
+
+from collections.abc import Iterable, Iterator
+
+from gputop.scheduling import reads
+from gputop.scheduling.ask import Ask
+from gputop.scheduling.gangs import QUEUE
+from gputop.scheduling.predicates import fixed
+from gputop.scheduling.state import State
+
+_ADMISSION = (reads.QUOTAS, reads.LIMIT_RANGES)
+
+
+def unchecked(ask: Ask, state: State, names: Iterable[str]) -> Iterator[str]:
+    pod, spec, snapshot = ask.pod, ask.pod.spec, state.accountant.snapshot
+    yield from ask.group.unchecked if ask.group else ()
+    if any(volume.persistent_volume_claim is not None or volume.ephemeral is not None for volume in spec.volumes):
+        yield "volumes: whether each claim can be bound, and on which nodes"
+    if spec.scheduling_gates:
+        yield f"scheduling gates: {', '.join(gate.name for gate in spec.scheduling_gates)}"
+    if pod.labels.get(QUEUE):
+        yield f'the quota of queue "{pod.labels[QUEUE]}"'
+    if spec.scheduler_name not in ("", "default-scheduler"):
+        yield f'the queues and plugins of scheduler "{spec.scheduler_name}"'
+    yield from ask.claims.unchecked
+    if not ask.admitted:
+        yield from (f"{kind.name}s, which could not be read" for kind in _ADMISSION if kind in snapshot.gaps)
+        if spec.runtime_class_name and not snapshot.find(reads.RUNTIME_CLASSES, spec.runtime_class_name):
+            yield f'the overhead and node selector of RuntimeClass "{spec.runtime_class_name}"'
+    terms = (*ask.affinity, *ask.anti_affinity, *state.repelling)
+    if not state.namespaces and any(term.namespace_selector for term in terms):
+        yield "the labels of namespaces, which an affinity term selects by"
+    for node in map(state.nodes.__getitem__, names if ask.wants_gpus else ()):
+        if (reasons := fixed(ask, node.info).reasons) and not ask.admitted:
+            if all(reason.type == "taint" and reason.resource in ask.gpu_requests for reason in reasons):
+                yield f"whether the API server adds a toleration of {reasons[0].resource} (ExtendedResourceToleration)"
+        elif not reasons:
+            need = state.need(ask, node)
+            yield from need.unchecked
+            if need.shares and node.info.unplaced_gpus:
+                yield f"which cards of {node.name} are held or broken; the emptiest are assumed to be"
