@@ -18,7 +18,7 @@ from gputop.errors import ClusterError
 from gputop.kube.meta import Status
 from gputop.sources.credentials import Credential, Credentials
 from gputop.sources.kubeconfig import Connection, User
-from gputop.sources.transport import is_loopback, open_pool, parse_url
+from gputop.sources.transport import is_loopback, open_pool, parse_url, proxy_for
 
 JSON = "application/json"
 PROTOBUF = "application/vnd.kubernetes.protobuf"
@@ -66,8 +66,9 @@ class Client:
         self.warnings: dict[str, None] = {}  # the server's own, in order
         self.received_bytes = 0
         # kubectl sends no credentials in clear text. Loopback is the one place where nobody can listen in.
-        private = self._url.scheme == "https" or is_loopback(str(self._url.host))
-        user = connection.user if private else User()
+        self._proxied = bool(proxy_for(connection.cluster, self._url))
+        self._private = self._url.scheme == "https" or (is_loopback(str(self._url.host)) and not self._proxied)
+        user = connection.user if self._private else User()
         self._credentials = Credentials(user, connection.cluster, self.timeout, prompts)
         self._lock = threading.Lock()
         self._pools: dict[bytes, urllib3.PoolManager] = {}
@@ -92,6 +93,7 @@ class Client:
         target = f"{path}?{urlencode(query)}" if query else path
         deadline = None if silence else deadline or self.deadline()
         credential, renewed, attempt = self._credentials.get(), False, 0
+        give_up = deadline or time.monotonic() + SILENCE_SECONDS
         while True:
             attempt += 1
             try:
@@ -107,8 +109,7 @@ class Client:
                     stale, credential, renewed = credential, self._credentials.get(credential), True
                     if (stale.authorization, stale.certificate) != (credential.authorization, credential.certificate):
                         continue
-            patience = deadline - time.monotonic() if deadline else SILENCE_SECONDS
-            if wait is None or attempt > _RETRIES or wait + 0.1 >= patience:
+            if wait is None or attempt > _RETRIES or time.monotonic() + wait + 0.1 >= give_up:
                 raise failure
             time.sleep(wait)
 
@@ -173,7 +174,9 @@ class Client:
 
     def _unreachable(self, error: Exception) -> ClusterError:
         cause = next((part for part in error.args if isinstance(part, Exception)), error.__cause__ or error)
-        if isinstance(error, exceptions.ProxyError):
+        if isinstance(error, exceptions.ProxyError) or (
+            self._proxied and isinstance(error, exceptions.NewConnectionError)
+        ):
             return ClusterError(f"cannot reach {self.server} through the proxy; check proxy-url and HTTPS_PROXY")
         if isinstance(cause, ssl.SSLCertVerificationError):
             return ClusterError(
@@ -187,9 +190,10 @@ class Client:
             return ClusterError(
                 f"{self.server} closed the connection without an answer; check the address, or try again"
             )
-        if isinstance(error, exceptions.TimeoutError) and not isinstance(error, exceptions.NewConnectionError):
+        if isinstance(error, exceptions.ReadTimeoutError):
             return self.too_slow()
-        reason = str(getattr(cause, "strerror", None) or "no connection").lower()
+        timed_out = isinstance(cause, TimeoutError)
+        reason = "timed out" if timed_out else str(getattr(cause, "strerror", None) or "no connection").lower()
         return ClusterError(f"cannot connect to {self.server} ({reason}); check that it is up and is the one you meant")
 
     def _refusal(
@@ -204,6 +208,8 @@ class Client:
             403: "ask for that permission",
             429: "it is overloaded; try again later",
         }.get(status, "try again later" if status >= 500 else "check the server's address")
+        if status == 401 and not self._private:
+            advice = "no credentials are sent over plain http; use an https address"
         detail = f": {said[:300]}" if said and said != response.reason else ""
         return ClusterError(f"{self.server} answered {status} {response.reason} for {path}{detail}; {advice}", status)
 

@@ -102,6 +102,8 @@ def _run_plugin(plugin: Exec, cluster: Cluster, timeout: float | None, prompts: 
     import subprocess
 
     name = f'the login plugin "{os.path.basename(plugin.command)}"'
+    if not (plugin.command and plugin.api_version):
+        raise InputError("the kubeconfig's exec entry needs both a command and an apiVersion")
     interactive = prompts and plugin.interactive_mode != "Never" and sys.stdin is not None and sys.stdin.isatty()
     if plugin.interactive_mode == "Always" and not interactive:
         raise ClusterError(f"{name} needs a terminal on standard input; log in from one first")
@@ -120,15 +122,20 @@ def _run_plugin(plugin: Exec, cluster: Cluster, timeout: float | None, prompts: 
             stderr=None if interactive or (prompts and sys.stderr.isatty()) else subprocess.PIPE,
             timeout=limit,
         )
-    except subprocess.TimeoutExpired:
-        raise ClusterError(f"{name} gave no answer in {limit:g}s; log in with kubectl first") from None
+    except subprocess.TimeoutExpired as error:
+        said = _last_words(error.stderr)
+        raise ClusterError(f"{name} gave no answer in {limit:g}s{said}; log in with kubectl first") from None
     except (OSError, ValueError) as error:
         hint = " ".join(plugin.install_hint.split()) or "install it, or correct the kubeconfig"
         raise ClusterError(f"cannot run {name} ({getattr(error, 'strerror', 'bad arguments')}); {hint}") from None
     if done.returncode:
-        said = " ".join((done.stderr or b"").decode(errors="replace").split())[-300:]
-        raise ClusterError(f"{name} failed with exit code {done.returncode}{said and ': '}{said}; log in again")
+        raise ClusterError(f"{name} failed with exit code {done.returncode}{_last_words(done.stderr)}; log in again")
     return _plugin_credential(done.stdout, plugin, name)
+
+
+def _last_words(output: bytes | None) -> str:
+    said = " ".join((output or b"").decode(errors="replace").split())[-300:]
+    return said and f": {said}"
 
 
 def _plugin_credential(output: bytes, plugin: Exec, name: str) -> Credential:

@@ -17,7 +17,7 @@ T = TypeVar("T")
 
 _TEXT_MAPS = frozenset(("labels", "annotations", "nodeSelector", "matchLabels", "data"))
 # `kubectl cluster-info dump` prints each container's log between its lists.
-_LOGS = re.compile(rb"==== START logs for container ([^\r\n]*?) ====.*?==== END logs for container \1 ====", re.S)
+_LOG_START = re.compile(rb"\n==== START logs for container ([^\r\n]*) ====")
 
 
 class Header(Slim, frozen=True):
@@ -35,6 +35,7 @@ class Document:
     place: str
     header: Header
     data: Raw
+    deleted: bool = False  # the last state of an object that a watch saw removed
 
     @property
     def kind(self) -> str:
@@ -83,9 +84,9 @@ def read_documents(paths: Iterable[str]) -> Iterator[Document]:
 
 
 def parse_documents(data: bytes, name: str) -> Iterator[Document]:
-    if b"==== START logs for container " in data:
-        data = _LOGS.sub(lambda logs: b"\n" * logs[0].count(b"\n"), data)
     try:
+        if b"\n==== START logs for container " in data:
+            data = b"".join(_without_logs(data))
         for place, document in _split(data, name):
             header = _decode_at(place, document, Header)
             if header.items is not None and not header.kind:
@@ -96,6 +97,20 @@ def parse_documents(data: bytes, name: str) -> Iterator[Document]:
         raise InputError(f"{name}: nested too deeply to be a Kubernetes object") from None
     except ValueError as error:
         raise InputError(f"{name}: {error}") from None
+
+
+def _without_logs(data: bytes) -> Iterator[bytes]:
+    """Blank lines take each log's place, so that an error still names the right line."""
+    done = 0
+    while start := _LOG_START.search(data, done):
+        mark = b"==== END logs for container %s ====" % start[1]
+        end = data.find(mark, start.end())
+        if end < 0:
+            line = data.count(b"\n", 0, start.end()) + 1
+            raise ValueError(f"line {line}: a container's log has no end; is the file cut short?")
+        yield data[done : start.start()] + b"\n" * data.count(b"\n", start.start(), end)
+        done = end + len(mark)
+    yield data[done:]
 
 
 def _split(data: bytes, name: str) -> Iterator[tuple[str, Raw]]:

@@ -1,26 +1,55 @@
 """A Snapshot from what kubectl, or `gputop snapshot`, has written."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
+from msgspec import Raw
 from msgspec.structs import replace
 
 from gputop.errors import InputError
-from gputop.kube.meta import Object
+from gputop.kube.meta import Object, Slim
 from gputop.kube.selectors import parse_selector
 from gputop.sources import saved
-from gputop.sources.documents import Document, read_documents
+from gputop.sources.documents import Document, Header, read_documents
 from gputop.sources.snapshot import NODES, PODS, Kind, Reads, Snapshot
-from gputop.sources.text import shown_name
+from gputop.sources.text import expand, shown_name
 from gputop.sources.trim import trim
 
 _HOW = "kubectl get nodes,pods -A -o json"
 
 
+class _Event(Slim, frozen=True):
+    type: Any = None
+    object: Raw = Raw(b"{}")
+
+
 def read_files(paths: Iterable[str], reads: Reads) -> Snapshot:
     paths = list(dict.fromkeys(paths))
-    return from_documents(read_documents(paths), reads, ", ".join(map(shown_name, paths)))
+    hollow: list[str] = []
+
+    def documents() -> Iterator[Document]:
+        for path in expand(paths):
+            kinds = set()
+            for document in map(_unwrapped, read_documents([path])):
+                kinds.add(document.kind)
+                yield document
+            if kinds <= {"", "Status"}:  # what a kubectl or curl that failed leaves
+                hollow.append(shown_name(path))
+
+    snapshot = from_documents(documents(), reads, ", ".join(map(shown_name, paths)))
+    if hollow:
+        names = ", ".join(hollow[:3]) + (f" and {len(hollow) - 3} more" if hollow[3:] else "")
+        snapshot.remarks.append(f"no Kubernetes objects in {names}; if saving failed, GPUs in use may be shown as free")
+    return snapshot
+
+
+def _unwrapped(document: Document) -> Document:
+    """An event of `kubectl get --watch --output-watch-events` as its object."""
+    if document.kind or (event := document.decode(_Event)).type not in ("ADDED", "MODIFIED", "DELETED"):
+        return document
+    inner = Document(document.place, Header(), event.object)
+    return Document(document.place, inner.decode(Header), event.object, deleted=event.type == "DELETED")
 
 
 def from_documents(documents: Iterable[Document], reads: Reads, name: str) -> Snapshot:
@@ -71,7 +100,7 @@ class _Dump:
         text = found.metadata.resource_version
         version = int(text) if text.isdecimal() and len(text) < 30 else 0
         if version >= self.kept[kind].get(found.key, (0, None))[0]:
-            self.kept[kind][found.key] = version, trim(found, kind, self._reads)
+            self.kept[kind][found.key] = version, None if item.deleted else trim(found, kind, self._reads)
 
     def doubt(self, snapshot: Snapshot, name: str) -> None:
         """Say what a hand-made dump seems to lack."""

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
@@ -143,6 +144,10 @@ def load(explicit: str | None) -> Kubeconfig:
     merged = Kubeconfig()
     for path in paths:
         file, folder = _parse(path), os.path.dirname(os.path.abspath(path))
+        for section in ("clusters", "users", "contexts"):
+            counts = Counter(entry.name for entry in getattr(file, section))
+            if twice := [name for name, count in counts.items() if count > 1]:
+                raise InputError(f'{path}: two {section} are named "{twice[0]}"; remove or rename one')
         merged.current_context = merged.current_context or file.current_context
         for entry in file.contexts:
             merged.contexts.setdefault(entry.name, entry.context)
@@ -159,7 +164,10 @@ def load(explicit: str | None) -> Kubeconfig:
 def connect(flags: Flags) -> Connection:
     config = load(flags.kubeconfig)
     context = _pick(config.contexts, flags.context or config.current_context, "context") or Context()
-    cluster = _pick(config.clusters, flags.cluster or context.cluster, "cluster") or Cluster()
+    named = flags.cluster or ("" if flags.server and context.cluster not in config.clusters else context.cluster)
+    cluster = _pick(config.clusters, named, "cluster") or Cluster()
+    if named and not (cluster.server or flags.server):  # inside a pod, going on would read another cluster
+        raise InputError(f'the kubeconfig\'s cluster "{named}" has no server; add one, or pass --server')
     # kubectl insists on a user named by flag, but goes on without one that only the context names.
     user = _pick(config.users, flags.user or "", "user") or config.users.get(context.user) or User()
     namespace = context.namespace

@@ -6,6 +6,9 @@ import socket
 import ssl
 import tempfile
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
@@ -24,7 +27,7 @@ def parse_url(url: str, what: str) -> Url:
         parsed = urllib3.util.parse_url(url)
     except ValueError:
         parsed = Url()
-    if not parsed.host or parsed.scheme not in ("http", "https", "socks5", "socks5h"):
+    if not parsed.host or parsed.scheme not in ("http", "https", *(("socks5", "socks5h") if what == "proxy" else ())):
         raise InputError(f"the {what} address is not a URL such as https://host:6443")
     return parsed
 
@@ -44,14 +47,16 @@ def open_pool(cluster: Cluster, url: Url, certificate: bytes) -> urllib3.PoolMan
         options["cert_reqs"] = options["ssl_context"].verify_mode
         if cluster.tls_server_name:
             options["server_hostname"] = cluster.tls_server_name
-    address = cluster.proxy_url or _proxy_from_environment(url)
+    address = proxy_for(cluster, url)
     if not address:
         return urllib3.PoolManager(**options)
     proxy = parse_url(address if "://" in address else f"http://{address}", "proxy")
     if str(proxy.scheme).startswith("socks"):
         from urllib3.contrib.socks import SOCKSProxyManager
 
-        return SOCKSProxyManager(proxy._replace(scheme="socks5h").url, **options)  # Go lets the proxy resolve
+        name, _, password = (unquote(part) or None for part in (proxy.auth or "").partition(":"))
+        resolving = proxy._replace(scheme="socks5h", auth=None)  # Go lets the proxy resolve the name
+        return SOCKSProxyManager(resolving.url, name, password, **options)
     login = urllib3.make_headers(proxy_basic_auth=unquote(proxy.auth)) if proxy.auth else None
     return urllib3.ProxyManager(proxy._replace(auth=None).url, proxy_headers=login, **options)
 
@@ -72,11 +77,8 @@ def tls_context(cluster: Cluster, certificate: bytes) -> ssl.SSLContext:
     else:
         context.load_default_certs()
     if certificate:
-        # OpenSSL takes a key only from a file. This one is private, and gone before any request is sent.
-        with tempfile.TemporaryDirectory() as folder:
-            path = os.path.join(folder, "client.pem")
-            with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
-                file.write(certificate)
+        with _private_path() as path:
+            Path(path).write_bytes(certificate)
             try:
                 context.load_cert_chain(path, password="")
             except ssl.SSLError:
@@ -84,8 +86,21 @@ def tls_context(cluster: Cluster, certificate: bytes) -> ssl.SSLContext:
     return context
 
 
-def _proxy_from_environment(url: Url) -> str | None:
-    """Go's rules: never for loopback, and NO_PROXY takes hosts, domains, ports and CIDR ranges."""
+@contextmanager
+def _private_path() -> Iterator[str]:
+    """OpenSSL takes a key only from a file. On Linux this one is in memory: no kill can leave it behind."""
+    if hasattr(os, "memfd_create") and os.path.isdir("/proc/self/fd"):
+        with open(os.memfd_create("client.pem"), "wb") as file:
+            yield f"/proc/self/fd/{file.fileno()}"
+    else:
+        with tempfile.TemporaryDirectory() as folder:
+            yield os.path.join(folder, "client.pem")
+
+
+def proxy_for(cluster: Cluster, url: Url) -> str | None:
+    """Go's rules: proxy-url always; else never for loopback, and NO_PROXY takes hosts, domains, ports and ranges."""
+    if cluster.proxy_url:
+        return cluster.proxy_url
     host = str(url.host)
     proxy = _variable(f"{url.scheme}_proxy")
     if not proxy or is_loopback(host):

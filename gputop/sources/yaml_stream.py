@@ -39,7 +39,9 @@ def _place(mark: Any) -> str:
 
 class _Builder:
     def __init__(self, data: bytes, pack_item: Callable[[Any], Any]) -> None:
-        self.next: Callable[[], Any] = yaml.CSafeLoader(data).get_event
+        loader = yaml.CSafeLoader(data)
+        self.next: Callable[[], Any] = loader.get_event
+        self._peek: Callable[[], Any] = loader.peek_event
         self._pack_item = pack_item
         self._anchors: dict[str, tuple[Any, int]] = {}
         self._values = 0
@@ -63,7 +65,9 @@ class _Builder:
                 item = self.value(entry, depth + 1)
                 built.append(self._pack_item(item) if are_items else item)
         if event.anchor:
-            self._anchors[event.anchor] = (built, self._values - before + len(getattr(event, "value", "")) // 64)
+            # Long text weighs as many values, however deep in the anchor it lies.
+            length = self._peek().start_mark.index - event.start_mark.index
+            self._anchors[event.anchor] = (built, self._values - before + length // 64)
         return built
 
     def _mapping(self, depth: int) -> dict[str, Any]:
@@ -83,7 +87,7 @@ class _Builder:
             for source in value if isinstance(value, list) else [value]:
                 if not isinstance(source, dict):
                     raise ValueError(f"{_place(event.start_mark)}: only mappings can be merged with <<")
-                merged = source | merged
+                merged |= {name: item for name, item in source.items() if name not in merged}
         return merged | built if merged else built
 
     def _alias(self, event: Any) -> Any:
