@@ -159,7 +159,7 @@ def _scenario(run: Invocation, options: _Options, config: simon.Config | None) -
         scenario.ratio = None
     words = "The workload"
     if not (first or then):
-        if apps:
+        if apps or options.interactive:
             raise InputError("there is no pod to place")
         scenario.workload, scenario.accountant = own_pods(accountant, accountant.infos())
         scenario.ratio, scenario.shuffle, words = scenario.ratio or _OWN_RATIO, True, "Pods like the cluster's own"
@@ -173,10 +173,13 @@ def _chosen(apps: list[simon.App], interactive: bool) -> list[simon.App]:
         return apps
     if not apps:
         raise click.UsageError("--interactive chooses among apps; give some with -f or --simon-config")
-    chosen = [app for app in apps if click.confirm(safe(f"Place {app.name or app.path}?"), default=True, err=True)]
-    if not chosen:
-        raise InputError("no app was chosen")
-    return chosen
+    try:
+        return [app for app in apps if click.confirm(safe(f"Place {app.name or app.path}?"), default=True, err=True)]
+    except click.Abort:
+        if sys.stdin.isatty():
+            raise
+        click.echo(err=True)
+        raise InputError("standard input ended before --interactive had a y or an n for each app") from None
 
 
 def _run_all(simulation: Simulation, policies: Sequence[str], seeds: Sequence[int], options: _Options) -> list[Outcome]:

@@ -68,7 +68,7 @@ class Gauge:
 
     def __init__(self, typical: Typical, kind: int, barred: frozenset[Want]) -> None:
         self.kind = kind
-        self._out: Split = {Use.NO_ACCESS: 0, Use.NOT_ASKED: 0}
+        self._out: Split = {Use.NO_ACCESS: 0, Use.NOT_ASKED: 0 if typical else 1}
         self._pods: list[tuple[int, Draw, float]] = []
         for (cpu, want), chance in typical.items():
             if want and want not in barred and (draw := want.draws[kind]):

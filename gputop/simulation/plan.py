@@ -14,6 +14,7 @@ from gputop.processors.binding import Binder
 from gputop.processors.dra.inventory import CLAIMS
 from gputop.scheduling.fragmentation import Popularity
 from gputop.scheduling.groups import Workload
+from gputop.scheduling.unchecked import unchecked
 from gputop.simulation.arrivals import Job, inflated, jobs_of, largest_first
 from gputop.simulation.board import Board
 from gputop.simulation.causes import Causes
@@ -102,15 +103,14 @@ class Simulation:
         return list(dict.fromkeys(self._unchecked()))
 
     def _unchecked(self) -> Iterator[str]:
+        board = self.board
         for item in (*self._scenario.workload, *self._scenario.then):
             if isinstance(item, Workload):
                 yield from (*item.unchecked, *(what for group in item.groups for what in group.unchecked))
-        for ask, request in self.board.requests.items():
-            yield from ask.claims.unchecked
-            demands = request.choice.want.demands if request.choice.want else ()
-            yield from (what for demand in demands if demand for what in demand.unchecked)
-            if any(v.persistent_volume_claim is not None or v.ephemeral is not None for v in ask.pod.spec.volumes):
-                yield "volumes"
+        kinds = zip(board.catalog.kind_of, board.infos, strict=True)
+        examples = {(kind, info.node.spec.taints, bool(info.unplaced_gpus)): info.name for kind, info in kinds}
+        for ask in board.requests:
+            yield from unchecked(ask, board.state, examples.values())
 
     def end_state(self) -> Snapshot:
         """The cluster after the last run, with the placed pods bound to their nodes and cards."""

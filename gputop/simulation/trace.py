@@ -5,10 +5,11 @@ from functools import cache
 
 from gputop.kube.meta import Metadata, Quantities
 from gputop.kube.node import Node, NodeCondition, NodeStatus
-from gputop.kube.pod import Container, Pod, PodSpec, Resources, Toleration
+from gputop.kube.pod import Container, Pod, PodSpec, Resources
 from gputop.processors import milli
 from gputop.processors.base import MOST_CARDS
 from gputop.processors.spelling import FROM_TRACE
+from gputop.scheduling.request import plain_group
 from gputop.sources.sheet import Row, read_rows
 from gputop.sources.snapshot import NODES, PODS, Snapshot
 
@@ -37,9 +38,9 @@ def read_nodes(path: str) -> Snapshot:
 
 def read_pods(path: str, namespace: str, nodes: Sequence[Node]) -> list[Pod]:
     """In order of creation where every row gives that in seconds, else in the file's order."""
-    # A trace has no tolerations, so its GPU pods get those of the usual taints: the ones named for GPUs.
-    keys = {taint.key for node in nodes for taint in node.spec.taints if "gpu" in f"{taint.key}={taint.value}".lower()}
-    tolerations = tuple(Toleration(key, "Exists") for key in sorted(keys))
+    # A trace has no tolerations, so its GPU pods get those of `fit --gpus` that some node calls for.
+    usual, taints = plain_group(1, {}, namespace, nodes).pod.spec.tolerations, {t for n in nodes for t in n.spec.taints}
+    tolerations = tuple(toleration for toleration in usual if any(map(toleration.tolerates, taints)))
 
     @cache
     def spec(cpu_milli: int, memory_mib: int, gpus: bool) -> PodSpec:
@@ -58,6 +59,8 @@ def read_pods(path: str, namespace: str, nodes: Sequence[Node]) -> list[Pod]:
         each = row.whole("gpu_milli", 1000, default=None if cards else 0)
         if bool(cards) != bool(each):
             raise row.error("gpu_milli", f"{each} thousandths of each of {cards} GPUs; both must be 0, or neither")
+        if cards > 1 and each < 1000:
+            raise row.error("gpu_milli", f"{each} is part of a GPU, which only a pod with num_gpu 1 can ask for")
         metadata = Metadata(_name(row, "name"), namespace, annotations=annotations(cards, each, row.text("gpu_spec")))
         pods.append(Pod(metadata, spec(row.whole("cpu_milli", _LARGEST), row.whole("memory_mib", _LARGEST), cards > 0)))
         times.append(row.whole("creation_time", 2**63, default=-1))
@@ -67,6 +70,8 @@ def read_pods(path: str, namespace: str, nodes: Sequence[Node]) -> list[Pod]:
 def _name(row: Row, column: str) -> str:
     if not row.text(column):
         raise row.error(column, "the name is empty")
+    if row.text(column).lower().rstrip(":") in ("total", "totals", "grand total", "sum"):
+        raise row.error(column, "this looks like a row of totals; delete it")
     return row.text(column)
 
 
