@@ -110,3 +110,7 @@ def test_a_pod_whose_node_is_gone_is_listed_with_unknown_cards():
 def test_the_demo_has_every_mode_and_reads_without_a_warning():
     assert {found["mode"] for found in nodes("--demo").values()} == set(MODES) - {"virtual"}
     assert [run(command, "--demo").stderr for command in ("nodes", "free", "pods")] == ["", "", ""]
+
+
+def test_an_empty_namespace_flag_is_no_flag_as_in_kubectl():
+    assert run("pods", "--demo", "-n", "").stdout == run("pods", "--demo").stdout

@@ -1,14 +1,16 @@
 """What a user with few rights gets, and what gputop asks of a real API server."""
 
 import logging
+import os
 import re
 
 import pytest
 import yaml
 
 from gputop.sources.demo import NOW, cluster
-from gputop.sources.demo.build import gfd, node, pod
+from gputop.sources.demo.build import dra_device, dra_slice, gfd, node, pod
 from tests.helpers import ROOT, error, figures, nodes, run, run_json
+from tests.lab.wire import Wire
 
 GPU = "nvidia.com/gpu"
 VIEWER = ("--context", "viewer")
@@ -89,3 +91,34 @@ def test_a_named_node_asks_only_for_it_and_its_pods(small, caplog):
 def test_a_mistyped_node_gets_the_nearest_name_from_the_server(small):
     assert 'did you mean "whole"' in error("nodes", "whle")
     assert "no node is named" in error("nodes", "a,b=c\\&d")
+    assert "UTF-8" in error("nodes", os.fsdecode(b"caf\xe9"), exit_code=2)
+
+
+def test_each_named_node_is_as_in_the_full_list(plane):
+    plane.load(cluster.objects(NOW))
+    plane.settle()
+    everyone = nodes()
+    assert {name: nodes(name)[name] for name in everyone} == everyone
+
+
+def test_a_named_node_whose_pool_spans_others(plane):
+    slices = [dra_slice(name, [dra_device(f"gpu-{name}", type="gpu")]) for name in "ab"]
+    for each in slices:
+        each["spec"]["pool"] |= {"name": "rack", "resourceSliceCount": 2}
+    plane.load([node("a"), node("b"), *slices])
+    plane.settle()
+    assert figures(nodes("a")["a"]) == figures(nodes()["a"]) == (1, 0, 0, 1, 1)
+
+
+def test_a_consistent_read_whose_pages_keep_expiring():
+    def pods(request):
+        if "continue" in request.query:
+            request.refuse(410, "The provided continue parameter is too old")
+        else:
+            request.send(200, request.listing(**({"continue": "next"} if "limit" in request.query else {})))
+
+    with Wire() as wire:
+        wire.routes["pods"] = pods
+        found = nodes("--consistent", "--server", wire.url, "--kubeconfig", os.devnull)
+        assert figures(found["gpu-1"]) == (8, 3, 0, 5, 5)
+        assert not any("resourceVersion" in request.query for request in wire.requests)

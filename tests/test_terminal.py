@@ -78,6 +78,31 @@ def test_refresh_redraws_in_place_and_fits_the_window(terminal, plane):
     eventually(lambda: "Updated" not in terminal("capture-pane", "-p"))
 
 
+def test_ages_move_on_in_a_quiet_cluster(terminal, plane):
+    plane.create(node("n", {GPU: 4}), pod("a", "n", {GPU: 1}))
+    plane.settle()
+    terminal.start(f"{GPUTOP} pods -r")
+    row = terminal.shows("Pod/a").splitlines()[2]
+    eventually(lambda: row not in terminal.shows("Pod/a"))
+
+
+def test_ctrl_z_gives_the_terminal_back_until_fg(terminal):
+    terminal.start(f"{program('bash')} --norc")
+    terminal("send-keys", f"{GPUTOP} free -r --demo", "Enter")
+    terminal.shows("Updated")
+    terminal("send-keys", "C-z")
+    assert "Updated" not in terminal.shows("Stopped")
+    assert terminal("display-message", "-p", "#{cursor_flag}") == "1\n"
+    terminal("send-keys", "fg", "Enter")
+    terminal.shows("Updated")
+
+
+@pytest.mark.parametrize("closing", ["<&-", ">&-", "2>&-"])
+def test_a_stream_that_the_caller_closed(closing):
+    done = subprocess.run(f"{GPUTOP} free --demo {closing}", shell=True, capture_output=True, text=True, timeout=60)
+    assert (done.returncode, done.stderr, "TOTAL" in done.stdout) == (0, "", closing != ">&-")
+
+
 def test_a_slow_read_shows_progress_and_clears_it(terminal, dead_cluster):
     terminal.start(f"{GPUTOP} nodes --request-timeout 5s")
     terminal.shows("Reading…")

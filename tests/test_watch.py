@@ -3,14 +3,18 @@
 import gc
 import json
 import logging
+import os
 import queue
 import random
+import select
 import signal
+import socket
+import socketserver
 import subprocess
 import threading
 import time
 import tracemalloc
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import pytest
@@ -20,9 +24,10 @@ from gputop.sources import protobuf
 from gputop.sources.demo.build import dra_claim, dra_device, dra_slice, node, pod
 from gputop.sources.kubeconfig import Flags
 from gputop.sources.source import Source
-from tests.helpers import COMMAND, dump
+from tests.helpers import COMMAND, dump, error
 from tests.lab.controlplane import ControlPlane
 from tests.lab.waiting import eventually
+from tests.lab.wire import Request, Wire
 
 GPU = "nvidia.com/gpu"
 NAMES = [f"n{index}" for index in range(10)]
@@ -160,10 +165,141 @@ def test_a_token_that_expires_is_renewed(plane, tmp_path, monkeypatch):
         assert following.latest.nodes
 
 
+class _Relay(socketserver.BaseRequestHandler):
+    def handle(self):
+        front, stalled = self.server, False
+        with socket.create_connection(("127.0.0.1", front.target)) as far, suppress(OSError):
+            while front.mode != "drop":
+                for end in select.select([self.request, far], [], [], 0.05)[0]:
+                    if not (data := end.recv(65536)):
+                        return
+                    if not (stalled := stalled or front.mode == "stall"):
+                        (far if end is self.request else self.request).sendall(data)
+
+
+@pytest.fixture
+def front(plane):
+    """A relay before the API server. Its `mode` is pass, drop (hang up) or stall (swallow all, for good)."""
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), _Relay) as server:
+        server.target, server.mode = plane.port, "pass"
+        server.url = f"https://127.0.0.1:{server.server_address[1]}"
+        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
+        yield server
+        server.mode = "drop"
+        server.shutdown()
+
+
+@pytest.fixture
+def impatient(monkeypatch):
+    monkeypatch.setattr("gputop.sources.listing.WATCH_SECONDS", 1)
+    monkeypatch.setattr("gputop.sources.watch._GRACE_SECONDS", 0.5)
+    monkeypatch.setattr("gputop.sources.watch._LONGEST_PAUSE", 0.25)
+    monkeypatch.setattr("gputop.sources.watch._RECHECK_SECONDS", 0.3)
+
+
+@pytest.mark.parametrize("mode", ["drop", "stall"])
+def test_a_lost_connection_is_told_and_its_changes_are_made_up(plane, front, impatient, caplog, mode):
+    caplog.set_level(logging.DEBUG, "gputop")
+    plane.create(node("n", {GPU: 8}), pod("gone", "n", {GPU: 1}))
+    plane.settle()
+    with closing(Following(plane.kubeconfig, server=front.url)) as following:
+        front.mode = mode
+        plane.create(pod("new", "n", {GPU: 2}))
+        plane.call("DELETE", "/api/v1/namespaces/default/pods/gone?gracePeriodSeconds=0")
+        eventually(lambda: following.watcher.stale)
+        front.mode = "pass"
+        eventually(lambda: following.objects() and [found.name for found in following.latest.pods] == ["new"])
+        eventually(lambda: not following.watcher.stale)
+        assert len(lists(caplog)) == 1
+
+
+def quiet_watch(request):
+    request.send(200, b"", {"Content-Length": None})
+    request.server.closing.wait(int(request.query["timeoutSeconds"]))
+
+
+def expired_watch(request):
+    request.send(200, b'{"type": "ERROR", "object": {"code": 410, "message": "too old resource version"}}\n')
+
+
+def silent_watch(request):
+    request.send(200, b"", {"Content-Length": None})
+    request.hang()
+
+
 @contextmanager
-def piped(*args):
+def wired():
+    """Follows a Wire. Its `on_watch` and `on_list` answer for pods."""
+    with Wire() as wire:
+        wire.on_watch, wire.on_list = quiet_watch, Request.answer
+        wire.default = lambda request: (quiet_watch if "watch" in request.query else Request.answer)(request)
+        wire.routes["pods"] = lambda request: (wire.on_watch if "watch" in request.query else wire.on_list)(request)
+        with closing(Following(os.devnull, server=wire.url)) as following:
+            yield wire, following
+
+
+@pytest.mark.parametrize(
+    ("on_watch", "on_list"),
+    [
+        pytest.param(lambda request: request.send(200, b""), Request.answer, id="each watch ends at once"),
+        pytest.param(lambda request: request.refuse(429, headers={"Retry-After": 2}), Request.answer, id="429"),
+        pytest.param(lambda request: request.send(200, b"<html>\n"), Request.answer, id="a login page"),
+        pytest.param(expired_watch, Request.hang, id="410, then a list that hangs"),
+        pytest.param(expired_watch, lambda request: request.refuse(503), id="410, then a list that fails"),
+        pytest.param(silent_watch, Request.answer, id="200, then silence"),
+    ],
+)
+def test_a_watch_that_brings_nothing_is_stale_throughout(impatient, on_watch, on_list):
+    with wired() as (wire, following):
+        wire.on_watch, wire.on_list = on_watch, on_list
+        eventually(lambda: "pods" in str(following.watcher.stale) or len(wire.asked("pods")) > 4)
+        eventually(lambda: following.watcher.stale)
+        for _ in range(30):
+            time.sleep(0.05)
+            assert following.watcher.stale
+
+
+def test_after_a_long_outage_the_old_version_is_not_trusted(impatient, monkeypatch):
+    monkeypatch.setattr("gputop.sources.watch._LONG_OUTAGE_SECONDS", 0)
+    with wired() as (wire, following):
+        wire.on_watch = wire.on_list = lambda request: request.refuse(503)
+        eventually(lambda: "503" in str(following.watcher.stale))
+        wire.objects = [node("gpu-1", {GPU: 8}), pod("restored", "gpu-1", {GPU: 1})]
+        wire.on_watch, wire.on_list = quiet_watch, Request.answer
+        eventually(lambda: following.objects() and following.latest.pods[0].name == "restored")
+
+
+def test_a_surprise_does_not_end_the_watch(impatient, monkeypatch):
+    with wired() as (_, following):
+        with monkeypatch.context() as patch:
+            patch.setattr("gputop.sources.listing._events", lambda _: 1 / 0)
+            eventually(lambda: "division" in str(following.watcher.stale))
+        eventually(lambda: not following.watcher.stale)
+
+
+def test_a_server_that_refuses_all_while_it_starts_is_not_a_missing_permission(impatient):
+    with wired() as (wire, following):
+        wire.on_watch = wire.on_list = lambda request: request.refuse(403)
+        eventually(lambda: "403" in str(following.watcher.stale))
+        wire.on_watch, wire.on_list = quiet_watch, Request.answer
+        eventually(lambda: not following.watcher.stale)
+        assert following.objects() and following.latest.warnings == []
+
+
+def test_an_api_that_comes_and_goes_is_noticed(impatient):
+    cards = {"apiVersion": "scheduling.koordinator.sh/v1alpha1", "kind": "Device", "metadata": {"name": "n"}}
+    definition = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/devices.scheduling.koordinator.sh"
+    with ControlPlane() as plane, closing(Following(plane.kubeconfig)) as following:
+        plane.load([cards])
+        eventually(lambda: any(kind.name == "Device" and found for kind, found in following.objects().items()))
+        plane.call("DELETE", definition)
+        eventually(lambda: all(kind.name != "Device" for kind in following.objects()) and not following.watcher.stale)
+
+
+@contextmanager
+def piped(*args, interval="100ms"):
     """A running gputop, with a queue of the lines of each of its streams."""
-    command = [*COMMAND, *map(str, args), "--interval", "100ms"]
+    command = [*COMMAND, *map(str, args), "--interval", interval]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
         lines = queue.Queue(), queue.Queue()
         readers = [
@@ -192,6 +328,29 @@ def test_a_pipe_gets_a_json_line_for_each_change_and_none_between(plane):
         process.send_signal(signal.SIGINT)
         assert process.wait(60) == 130
     assert out.empty() and err.empty()
+
+
+def test_it_waits_for_a_node_to_match_but_not_for_a_wrong_name(plane):
+    plane.create(node("n", {GPU: 8}), pod("a", "n", {GPU: 1}))
+    plane.settle()
+    assert "no node is named" in error("nodes", "m", "-w")
+    with piped("nodes", "--min-free", 8, "-w", "-o", "json") as (_, out, err):
+        assert err.get(timeout=60) == "warning: no node matches\n"
+        assert not any(json.loads(out.get(timeout=60)).values())
+        plane.call("DELETE", "/api/v1/namespaces/default/pods/a?gracePeriodSeconds=0")
+        assert json.loads(out.get(timeout=60))["gpuExclusiveNodes"][0]["freeGPUs"] == 8
+
+
+def test_the_frame_is_new_as_soon_as_the_notice_goes(plane, front):
+    plane.create(node("n", {GPU: 8}))
+    plane.settle()
+    with piped("free", "-o", "json", "--server", front.url, interval="1h") as (_, out, err):
+        out.get(timeout=60)
+        front.mode = "drop"
+        assert "stale since" in err.get(timeout=60)
+        plane.create(pod("a", "n", {GPU: 3}))
+        front.mode = "pass"
+        assert json.loads(out.get(timeout=60))["total"]["freeGPUs"] == 5
 
 
 def test_a_pipe_is_told_while_the_view_is_stale():

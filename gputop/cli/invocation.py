@@ -50,7 +50,7 @@ class Invocation:
     @property
     def namespace(self) -> str | None:
         """The one namespace whose pods to list, if the user named one."""
-        return None if self.flags.get("all_namespaces") else self.flags.get("namespace")
+        return None if self.flags.get("all_namespaces") else self.flags.get("namespace") or None
 
     def lists(self, pod: Pod, selector: LabelSelector | None) -> bool:
         """Whether `-n` and `-l` select this pod."""

@@ -76,6 +76,10 @@ class _Group(Command, click.Group):
             sys.exit(_INTERRUPTED)
         except OSError as error:
             _fail(f"{error.filename or 'cannot write the output'}: {error.strerror}", 1)
+        except UnicodeEncodeError as error:
+            if error.reason != "surrogates not allowed":  # how Python hands over bytes that are not UTF-8
+                raise
+            _fail("an argument is not valid UTF-8; check how it was typed or copied", 2)
         except MemoryError:
             _fail("out of memory", 1)
 
@@ -104,6 +108,9 @@ def main() -> None:
 
 def run() -> None:
     gc.set_threshold(100_000)  # a large cluster is many objects and no cycles: collecting often only costs time
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:  # closed by the caller, as with 2>&-
+            setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")

@@ -1,6 +1,7 @@
 """A Snapshot from a live API server: which collections to list, side by side, and what a refusal means."""
 
 import threading
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import partial
 from importlib import import_module
@@ -9,6 +10,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from gputop.errors import ClusterError
+from gputop.kube.dra import ResourceSlice
 from gputop.kube.meta import Slim
 from gputop.sources.client import Client
 from gputop.sources.documents import decode
@@ -21,10 +23,13 @@ T = TypeVar("T")
 Collections = list[Collection[Any]]
 
 
+class _Version(Slim, frozen=True):
+    group_version: str = ""
+
+
 class _Named(Slim, frozen=True):
     name: str = ""
-    group_version: str = ""
-    versions: tuple["_Named", ...] = ()
+    versions: tuple[_Version, ...] = ()
 
 
 class _Discovery(Slim, frozen=True):
@@ -63,18 +68,24 @@ class Reader:
         self._finish(tasks, deadline)
         return bool(tasks)
 
-    def retry(self, kind: Kind[Any]) -> None:
-        """List again a kind that could not be read."""
-        deadline = self.client.deadline()
-        self._finish(self._start([kind], deadline), deadline)
+    def retry(self, kind: Kind[Any]) -> bool:
+        """Look for a kind anew, and say whether there is news. A failure raises, and leaves what was known."""
+        collections, gap = self._read_kind(kind, self.client.deadline())
+        news = bool(collections or self.collections.get(kind)) or gap != self.gaps.get(kind)
+        self._keep(kind, collections, gap)
+        return news
+
+    def forget_discovery(self) -> None:
+        with self._discovering:
+            self._discovered.clear()
 
     def snapshot(self) -> Snapshot:
+        gaps = {kind: gap for kind in self.reads.every_kind if (gap := self.gaps.get(kind))}
         objects = {
             kind: [found for collection in collections for found in list(collection.objects.values())]
-            for kind, collections in self.collections.items()
+            for kind, collections in list(self.collections.items())
             if collections
         }
-        gaps = {kind: self.gaps[kind] for kind in self.reads.every_kind if kind in self.gaps}
         return Snapshot(objects, gaps, list(self.client.warnings))
 
     def _now_needed(self, snapshot: Snapshot) -> list[Kind[Any]]:
@@ -94,10 +105,15 @@ class Reader:
                 if kind in (NODES, PODS):
                     raise
                 collections, gap = ([], f"cannot list {kind.resource}, so what depends on them is unknown: {error}")
-            self.collections[kind] = collections
+            self._keep(kind, collections, gap)
+
+    def _keep(self, kind: Kind[Any], collections: Collections, gap: str | None) -> None:
+        """In this order, a snapshot taken meanwhile never has an unread kind down as an empty one."""
+        if gap:
+            self.gaps[kind] = gap
+        self.collections[kind] = collections
+        if not gap:
             self.gaps.pop(kind, None)
-            if gap:
-                self.gaps[kind] = gap
 
     def _wait(self, task: Task[T], deadline: float | None) -> T:
         try:
@@ -144,6 +160,14 @@ class Reader:
         nodes: Sequence[str | None] = self._nodes if kind.node_field and self._nodes else [None]
         if nodes != [None] and kind not in (NODES, PODS):
             nodes = [*nodes, ""]  # objects that name their nodes some other way
+        collections = self._list_each(kind, version, namespace, nodes, deadline)
+        if nodes != [None] and _lacks_part_of_a_pool(collections):
+            return self._list_each(kind, version, namespace, [None], deadline)
+        return collections
+
+    def _list_each(
+        self, kind: Kind[Any], version: str, namespace: str | None, nodes: Sequence[str | None], deadline: float | None
+    ) -> Collections:
         collections = [Collection(self.client, kind, self.reads, version, namespace, node) for node in nodes]
         for task in [Task(partial(each.list, self.page_size, deadline)) for each in collections]:
             self._wait(task, deadline)
@@ -167,3 +191,10 @@ class Reader:
                 except (msgspec.DecodeError, ValueError):
                     self._discovered[path] = None
             return self._discovered[path]
+
+
+def _lacks_part_of_a_pool(collections: Collections) -> bool:
+    """A DRA pool may span nodes, and it only counts once all of its slices are seen."""
+    slices = (found for each in collections for found in each.objects.values() if isinstance(found, ResourceSlice))
+    seen = Counter((found.spec.driver, found.spec.pool) for found in slices)
+    return any(count < pool.resource_slice_count for (_, pool), count in seen.items())

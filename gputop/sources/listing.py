@@ -16,7 +16,7 @@ from gputop.sources.documents import Header, decode
 from gputop.sources.snapshot import PODS, Kind, O, Reads
 from gputop.sources.trim import is_device_pod, trim
 
-WATCH_SECONDS = 60  # the server ends a watch then, so a longer silence means a dead connection
+WATCH_SECONDS = 20  # the server ends a watch then, so a longer silence means a dead connection
 _RESTARTS = 3
 
 Key = tuple[str, str]
@@ -59,8 +59,8 @@ class Collection(Generic[O]):
                 if restarts or page_size is None:  # pages keep expiring: one reply cannot
                     paging = {}
 
-    def watch(self, heard: Callable[[], None]) -> Iterator[tuple[Key, O | None]]:
-        """Each change since `resource_version`, None for a removal, until the server ends the watch.
+    def watch(self, heard: Callable[[], None], seconds: int = WATCH_SECONDS) -> Iterator[tuple[Key, O | None]]:
+        """Each change since `resource_version`, None for a removal, until the server ends it after `seconds`.
 
         `heard` is called at each sign of life.
         """
@@ -68,9 +68,9 @@ class Collection(Generic[O]):
             "watch": "true",
             "resourceVersion": self.resource_version,
             "allowWatchBookmarks": "true",
-            "timeoutSeconds": str(WATCH_SECONDS),
+            "timeoutSeconds": str(seconds),
         }
-        reply = self.client.get(self._path, query, accept=self._accept, silence=WATCH_SECONDS + 10)
+        reply = self.client.get(self._path, query, accept=self._accept, silence=seconds + 10)
         heard()
         with self._decoding():
             for change, read in _events(reply):
