@@ -53,6 +53,7 @@ def health(names: tuple[str, ...], ignore: tuple[str, ...], selector: LabelSelec
         warnings, unread = _mistyped(words, known), list(snapshot.gaps.values())
         if meter.wanted and heeded:
             metrics = meter.read(snapshot, [info.name for info in heeded])
+            meter.announce(metrics)
             warnings += attach(heeded, metrics, snapshot)
             if metrics.failures or (any(i.total_gpus for i in heeded) and not any(i.readings for i in heeded)):
                 unread.append("readings")

@@ -1,7 +1,6 @@
 """`gputop idle`."""
 
 import math
-import time
 
 import click
 
@@ -14,10 +13,7 @@ from gputop.render.idle import idle_view
 from gputop.render.view import View
 from gputop.reports.idle import IdleReport, duration, idle_report, last
 from gputop.reports.selection import Selection
-from gputop.sources.metrics.data import Metrics
 from gputop.sources.snapshot import PODS
-
-_REST_FACTOR = 10  # under --refresh, the store rests this many times as long as it took to answer
 
 
 def _percent(text: str) -> float:
@@ -58,19 +54,15 @@ def idle(window: float, threshold: float, selector: LabelSelector | None) -> Non
     run = Invocation()
     meter = Meter(run, implied=True)
     selection = Selection(selectors=run.node_selectors())
-    metrics, due = Metrics(), 0.0
 
     def build(accountant: Accountant) -> View:
-        nonlocal metrics, due
         snapshot = accountant.snapshot
         infos = accountant.infos(selection.nodes(snapshot.nodes))
         if PODS not in snapshot.objects or (not snapshot.pods_known and not snapshot.pods):
             return failed("cannot tell who holds GPUs without the pods")
         if not infos and selection.selectors:
             return failed("no node matches")
-        if (began := time.monotonic()) >= due:
-            metrics = meter.read(snapshot, [info.name for info in infos], window, present=False)
-            due = began + _REST_FACTOR * (time.monotonic() - began)
+        metrics = meter.read(snapshot, [info.name for info in infos], window, present=False)
         if metrics.history is None:
             return failed(f"no history to read: {metrics.no_history or 'the snapshot was saved without any'}")
         if metrics.history.seconds < window - 1:
@@ -80,6 +72,7 @@ def idle(window: float, threshold: float, selector: LabelSelector | None) -> Non
         report = idle_report(infos, snapshot, history, threshold, lambda pod: run.lists(pod, selector))
         if not report.measured:
             return failed(f"no history to read: {metrics.source} has none of this cluster's nodes")
+        meter.announce(metrics)
         view = idle_view(report, metrics.source)
         view.warnings += metrics.failures
         if report.window_seconds > window + 1:

@@ -1,26 +1,26 @@
 """The flags that ask for readings and say where they come from."""
 
-from __future__ import annotations
-
 import os
+import time
 from collections.abc import Sequence
 from contextlib import nullcontext
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from gputop.cli import flags
 from gputop.cli.invocation import Invocation
+from gputop.kube.quantity import seconds
 from gputop.model import NodeInfo
 from gputop.render.cells import safe
+from gputop.reports.readings import attach
+from gputop.sources.metrics.data import Metrics
 from gputop.sources.metrics.options import Options, parse_matchers
 from gputop.sources.snapshot import Snapshot
 
-if TYPE_CHECKING:
-    from gputop.sources.metrics.data import Metrics
-
 _DIRECT_ONLY = ("prometheus_token", "prometheus_token_file", "prometheus_ca", "prometheus_insecure")
 _SHORTEST_WINDOW = 60
+_PACE = 5  # under --refresh, reading takes at most one part in so many of the time
 
 
 def _flag(*names: str, **options: Any) -> flags.Decorator[Any]:
@@ -28,8 +28,6 @@ def _flag(*names: str, **options: Any) -> flags.Decorator[Any]:
 
 
 def _window(text: str) -> float:
-    from gputop.kube.quantity import seconds
-
     if (length := seconds(text)) < _SHORTEST_WINDOW:
         raise ValueError(f'"{text}" is shorter than a minute; give a unit, as in 30m, 6h or 2d')
     return round(length)
@@ -72,8 +70,9 @@ class Meter:
         self._options = _options(run)
         named = self._options.url or self._options.pages or self._options.matchers
         self.wanted = bool(implied or run.flags.get("metric") or named)
-        self._source = ""
-        self._first = True
+        self._last: Metrics | None = None
+        self._due = 0.0
+        self._announced = False
         if self.wanted:
             from gputop.sources.metrics.reader import MetricReader
 
@@ -81,23 +80,29 @@ class Meter:
 
     def read(self, snapshot: Snapshot, nodes: Sequence[str], window: float = 0, present: bool = True) -> Metrics:
         # A snapshot's own readings go before a Prometheus that only the environment names.
-        own = snapshot.metrics if not self._options.pages and "prometheus" not in self._run.flags else None
-        with self._run.progress() if self._first else nullcontext():  # later, --refresh has the screen
-            metrics = own or self._reader.read(snapshot, set(nodes), window, present)
-        self._first = False
-        answered = metrics.source and (present or metrics.history)
-        if answered and metrics.source != self._source and not (self._source and self._run.refresh):
-            self._source = metrics.source
-            click.echo(f"readings from {safe(metrics.source)}{', as saved in the snapshot' if own else ''}", err=True)
-        return metrics
+        if snapshot.metrics and not self._options.pages and "prometheus" not in self._run.flags:
+            return snapshot.metrics
+        began = time.monotonic()
+        if self._last is None or began >= self._due:
+            with nullcontext() if self._last else self._run.progress():  # later, --refresh has the screen
+                self._last = self._reader.read(snapshot, set(nodes), window, present)
+            self._due = began + _PACE * (time.monotonic() - began)
+        return self._last
+
+    def announce(self, metrics: Metrics) -> None:
+        """Say where the readings are from, before the first view."""
+        if metrics.source and not self._announced:
+            saved = "" if metrics is self._last else ", as saved in the snapshot"
+            click.echo(f"readings from {safe(metrics.source)}{saved}", err=True)
+        self._announced = True
 
     def attach(self, infos: Sequence[NodeInfo], snapshot: Snapshot) -> list[str]:
         """Give the nodes their readings, if any are wanted. Returns the warnings."""
         if not self.wanted or not infos:
             return []
-        from gputop.reports.readings import attach
-
-        return attach(infos, self.read(snapshot, [info.name for info in infos]), snapshot)
+        metrics = self.read(snapshot, [info.name for info in infos])
+        self.announce(metrics)
+        return attach(infos, metrics, snapshot)
 
 
 def _options(run: Invocation) -> Options:

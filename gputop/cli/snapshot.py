@@ -39,6 +39,7 @@ def snapshot(file: str, window: float | None) -> None:
     run.warn(taken.warnings)
     if meter.wanted:
         metrics = meter.read(taken, [node.name for node in taken.nodes], window or _WINDOW_SECONDS)
+        meter.announce(metrics)
         taken.metrics = of_cluster(metrics, run.accountant(taken).infos(), taken)
         run.warn(metrics.failures)
         if metrics.samples and not metrics.history:

@@ -21,8 +21,8 @@ def gap_seconds(counts: Sequence[int], step_seconds: float) -> float:
     for count in counts:
         # One sample more or fewer in a step is only where its edges fell.
         missing = max(0, usual - count - 1) * step_seconds / usual if count else step_seconds
-        run = run + missing if missing else 0
-        longest = max(longest, run)
+        longest = max(longest, run + missing)
+        run = missing if count else run + missing  # a step that has samples can hold only an end of a gap
     if interval > LONGEST_PAUSE_SECONDS * 1.2:
         return max(longest, interval)
     allowed = min(max(3 * interval, SHORTEST_GAP_SECONDS), LONGEST_PAUSE_SECONDS, window / 4)

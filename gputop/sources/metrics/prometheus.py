@@ -5,7 +5,6 @@ import re
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from urllib.parse import unquote
 
 import msgspec
@@ -14,23 +13,22 @@ from gputop.errors import ClusterError, InputError
 from gputop.sources.client import Client, Reply
 from gputop.sources.kubeconfig import Cluster, Connection, User
 from gputop.sources.metrics import names
-from gputop.sources.metrics.data import History, Sample, Track, steps_of
+from gputop.sources.metrics.data import Sample
 from gputop.sources.metrics.options import Options
-from gputop.sources.tasks import Task
 from gputop.sources.transport import is_loopback, parse_url
 
-_PROBE_SECONDS, _QUERY_SECONDS, _HISTORY_SECONDS = 10, 30, 120
+_PROBE_SECONDS, _QUERY_SECONDS = 10, 30
 _LARGEST_REPLY = 2**30
 
 
-class _Result(msgspec.Struct, gc=False):
+class Result(msgspec.Struct, gc=False):
     metric: dict[str, str] = {}
     value: tuple[float, str] = (0, "NaN")
     values: list[tuple[float, str]] = []
 
 
 class _Data(msgspec.Struct):
-    result: list[_Result] | None
+    result: list[Result] | None
 
 
 class _Answer(msgspec.Struct, rename="camel"):
@@ -64,54 +62,19 @@ class Prometheus:
     def samples(self, at: float | None) -> list[Sample]:
         """As of `at`, or of the server's own now. Prometheus leaves out what is stale."""
         results = self._instant(self._everything, at, _QUERY_SECONDS)
-        return names.samples((r.metric.pop("__name__", ""), r.metric, _number(r.value[1])) for r in results)
-
-    def history(self, end: float, window_seconds: float) -> History:
-        """Each step's peak comes from all its samples, so a burst between two steps is not missed."""
-        step, steps = steps_of(window_seconds)
-        end = math.floor(end)
-        first = end - step * (steps - 1)
-        span = {"start": f"{first:.3f}", "end": str(end), "step": f"{step:.3f}"}
-        span["nocache"] = "1"  # or VictoriaMetrics moves the steps to suit its cache
-
-        def ask(each: str) -> list[_Result]:
-            ranges = ((f"{self._selector(s)}[{round(step * 1000)}ms]", factor) for s, factor in names.UTILIZATION)
-            union = " or ".join(each.format(range=selected, factor=factor) for selected, factor in ranges)
-            query = f"max by ({','.join(names.LABELS)}) ({union})"  # replicas differ only in other labels
-            return self._ask("query_range", span | {"query": query}, _HISTORY_SECONDS)
-
-        def by_step(result: _Result) -> list[float]:
-            values = [math.nan] * steps
-            for stamp, text in result.values:
-                # Rounded down: a frontend that shifts the steps back then leaves a gap, and hides no recent work.
-                if 0 <= (place := math.floor((stamp - first + 0.01) / step)) < steps:
-                    values[place] = _number(text)
-            return values
-
-        # max_over_time passes over a NaN and count_over_time counts it; the sum turns that step's count into NaN.
-        counting = Task(partial(ask, "count_over_time({range}) + 0 * sum_over_time({range})"))
-        highest = ask("max_over_time({range}) * {factor}")
-        counted = {frozenset(result.metric.items()): result for result in counting.result()}
-        tracks = []
-        for result in highest:
-            if fields := names.identity(result.metric):
-                peaks = tuple(names.valid("utilization", round(value, 3)) for value in by_step(result))
-                counts = by_step(counted.get(frozenset(result.metric.items()), _Result()))
-                sound = (int(n) if p is not None and 0 < n < 2**31 else 0 for p, n in zip(peaks, counts, strict=True))
-                tracks.append(Track(**fields, peaks=peaks, counts=tuple(sound)))
-        return History(end, step, steps, tuple(tracks))
+        return names.samples((r.metric.pop("__name__", ""), r.metric, number(r.value[1])) for r in results)
 
     @property
     def _everything(self) -> str:
-        return self._selector(f'__name__=~"{names.PATTERN}"')
+        return self.selector(f'__name__=~"{names.PATTERN}"')
 
-    def _selector(self, own: str) -> str:
+    def selector(self, own: str) -> str:
         return "{" + ",".join([own, *self.matchers]) + "}"
 
-    def _instant(self, query: str, at: float | None, seconds: float) -> list[_Result]:
-        return self._ask("query", {"query": query} | ({} if at is None else {"time": f"{at:.3f}"}), seconds)
+    def _instant(self, query: str, at: float | None, seconds: float) -> list[Result]:
+        return self.ask("query", {"query": query} | ({} if at is None else {"time": f"{at:.3f}"}), seconds)
 
-    def _ask(self, endpoint: str, query: dict[str, str], seconds: float) -> list[_Result]:
+    def ask(self, endpoint: str, query: dict[str, str], seconds: float) -> list[Result]:
         deadline = self.client.deadline() or time.monotonic() + seconds
         try:
             reply = self.client.get(f"{self.root}/api/v1/{endpoint}", query, deadline=deadline)
@@ -169,7 +132,7 @@ def direct(options: Options, timeout: float | None) -> Prometheus:
     return Prometheus(client, f"Prometheus at {client.server}", matchers=options.matchers)
 
 
-def _number(text: str) -> float:
+def number(text: str) -> float:
     try:
         return float(text)
     except ValueError:

@@ -48,8 +48,8 @@ class MetricReader:
             return demo_metrics(snapshot, window)
         if snapshot.metrics:
             return snapshot.metrics
-        why = f"the files hold none; save them with gputop snapshot --metric, or {_NAME_ONE}"
-        return Metrics(no_history=why, failures=(f"no readings: {why}, or pages with --metrics-from",))
+        why = f"the files hold none; take a snapshot with --metric, or {_NAME_ONE}"
+        return Metrics(no_history=why, failures=(f"no readings: {why} or pages with --metrics-from",))
 
     def _from_servers(self, snapshot: Snapshot, nodes: Collection[str], window: float, present: bool) -> Metrics:
         from gputop.sources.metrics.discovery import NONE_FOUND, discover
@@ -75,6 +75,8 @@ class MetricReader:
         )
 
     def _from_store(self, store: Prometheus, snapshot: Snapshot, window: float, present: bool) -> Metrics:
+        from gputop.sources.metrics.history import read_history
+
         at = snapshot.taken_at.timestamp() if snapshot.saved else None  # readings of the same moment as the pods
         nothing = f"{store.name} has no GPU series" + (" that match" if store.matchers else "")
         nothing += " from when the snapshot was taken" if at else ""
@@ -84,7 +86,7 @@ class MetricReader:
             raise ClusterError(nothing)
         history, no_history = None, ""
         try:
-            history = store.history(at or time.time(), window) if window else None
+            history = read_history(store, at or time.time(), window) if window else None
         except ClusterError as error:
             no_history = str(error)
         if history and not history.tracks:
