@@ -16,8 +16,9 @@ from gputop.reports.selection import is_model
 from gputop.scheduling import admission
 from gputop.scheduling.cards import is_counted
 from gputop.scheduling.groups import Group
-from gputop.scheduling.reasons import Reason
+from gputop.scheduling.reasons import Reason, Verdict
 from gputop.scheduling.terms import affinity_terms
+from gputop.sources.snapshot import Snapshot
 
 HostPort = tuple[str, str, int]  # address, protocol, port
 NODE = ""  # in place of a label key: the domain is the node itself
@@ -79,7 +80,10 @@ class Ask:
             *(Reason("claim", f"{name} does not exist") for name in dict.fromkeys(self.claims.missing)),
             *(Reason("unknown", f"{name} was not read") for name in self.claims.unread),
         )
-        self.memo: dict[object, object] = {}  # for the predicates
+        # What the predicates have found: by node name, by `NodeState.likeness`, and the rest.
+        self.fixed: dict[str, Verdict] = snapshot.index(_fixed_verdicts).setdefault(self._identity(), {})
+        self.local: dict[str | None, Verdict] = {}
+        self.memo: dict[object, object] = {}
         self._needs: dict[object, Need] = {}
 
     @property
@@ -95,6 +99,12 @@ class Ask:
             need = self._any_cards(info, self.rules.cards) if self.rules.cards else self._own_need(pod, info)
             self._needs[key] = need._replace(served=True) if allocated else need
         return self._needs[key]
+
+    def _identity(self) -> object:
+        """All that the fixed predicates read, so that pods which differ only in size share their verdicts."""
+        spec = self.pod.spec
+        choice = spec.node_name, spec.tolerations, spec.affinity.node_affinity, *spec.node_selector.items()
+        return choice, tuple(self.claims.pinned), self.refusals, self.rules, self.wants_gpus, self.accountant.resources
 
     def _own_need(self, pod: Pod, info: NodeInfo) -> Need:
         demand = self.accountant.demand(pod, info)
@@ -125,6 +135,10 @@ class Ask:
         gpus = share.cards * (1 if share.alone else min(1, share.memory_bytes / size) if size else 0)
         resource = next((found.name for found in info.resources if found.gpus_each == 1 and share.alone), "")
         return Need(self.requests, (share,), gpus or None, True, resource=resource)
+
+
+def _fixed_verdicts(_: Snapshot) -> dict[object, dict[str, Verdict]]:
+    return {}
 
 
 def host_ports(pod: Pod) -> Iterator[HostPort]:

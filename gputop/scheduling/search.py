@@ -89,10 +89,9 @@ class _EveryWay:
                     yield from ((node.name, cards) for cards in self._card_choices(ask, node, state))
 
     def _likeness(self, node: NodeState, state: State) -> Hashable:
-        if node.placed or node.ports or node.name in state.nominated:
+        if node.likeness is None or node.ports or node.name in state.nominated:
             return node.name
-        free = [node.free.get(name, 0) for ask in self._order for name in ask.requests]
-        return node.kind, *free, len(node.cards), *(node.name in found for found in self._open.values())
+        return node.likeness, *(node.name in found for found in self._open.values())
 
     def _card_choices(self, ask: Ask, node: NodeState, state: State) -> list[Chosen | None]:
         shares = state.need(ask, node).shares

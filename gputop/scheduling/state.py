@@ -59,6 +59,13 @@ class NodeState:
         return info.name
 
     @cached_property
+    def likeness(self) -> str | None:
+        """Equal for nodes, as they were read, that have the same room. None once a pod is placed or evicted."""
+        if self.placed or self.evicted:
+            return None
+        return repr((self.kind, self.allocatable, self.free, self.info.spare_whole_gpus, self.gpus_in_use))
+
+    @cached_property
     def allocatable(self) -> Amounts:
         status = self.info.node.status
         return amounts(status.allocatable or status.capacity)
@@ -101,7 +108,7 @@ class NodeState:
 
     def _changed(self, *stale: str, **values: object) -> "NodeState":
         changed = copy(self)
-        for name in ("ports", *stale):
+        for name in ("ports", "likeness", *stale):
             vars(changed).pop(name, None)
         vars(changed).update(values)
         return changed

@@ -14,12 +14,34 @@ Cost = tuple[int, int, float]  # the highest priority, then the number of pods, 
 
 _SYSTEM_PRIORITY = 2_000_000_000
 _MOST_DOMAINS = 8  # to try, for pods that must share one
-_MOST_RETRIES = 20_000  # pods times nodes, up to which each pod is tested for whether it must go
+_MOST_RETRIES = 5_000  # pods times nodes, up to which each pod is tested for whether it must go
+_TINY = 40  # new pods times nodes, up to which each such test tries every placement
 
 
 def to_free(wanted: Counts, state: State, names: Sequence[str]) -> list[Pod]:
     """Lowest priority first. Empty where none was found: a set is given only once the pods are seen to fit."""
-    work, packer = state, Packer()
+
+    def enough(pods: Sequence[Pod], thorough: bool) -> bool:
+        without = state.copy()
+        without.evict(*pods)
+        return bool(search(wanted, without, names, thorough).fits)
+
+    victims = _cheapest_first(wanted, state, names)
+    if not (victims and enough(victims, thorough=True)):
+        # The pods get in each other's way, or something on another node repels them: start from an empty cluster.
+        victims = [pod for node in state.nodes.values() for pod in node.residents if _may_go(pod)]
+        if not 0 < len(victims) * len(names) <= _MOST_RETRIES or not enough(victims, thorough=True):
+            return []
+    victims.sort(key=lambda pod: (pod.spec.priority, pod.key))
+    for pod in victims[::-1] if len(victims) * len(names) <= _MOST_RETRIES else ():
+        fewer = [each for each in victims if each is not pod]
+        if fewer and enough(fewer, thorough=sum(wanted.values()) * len(names) <= _TINY):
+            victims = fewer
+    return victims
+
+
+def _cheapest_first(wanted: Counts, state: State, names: Sequence[str]) -> list[Pod]:
+    work, packer, before = state, Packer(), len(state.evicted)
     for ask, count in largest_first(wanted, state).items():
         domains = packer.domains(ask, work, [name for name in names if fixed(ask, work.nodes[name].info).copies])
         domains.sort(key=lambda members: -sum(packer.room(ask, work.nodes[name], work) for name in members))
@@ -32,20 +54,8 @@ def to_free(wanted: Counts, state: State, names: Sequence[str]) -> list[Pod]:
                 break
         if not trials:
             return []
-        work = min(trials, key=lambda trial: _cost(trial.evicted[len(state.evicted) :], state))
-    victims = sorted(work.evicted[len(state.evicted) :], key=lambda pod: (pod.spec.priority, pod.key))
-
-    def enough(pods: Sequence[Pod], thorough: bool = False) -> bool:
-        without = state.copy()
-        without.evict(*pods)
-        return bool(search(wanted, without, names, thorough).fits)
-
-    if not enough(victims, thorough=True):
-        return []
-    for pod in victims[::-1] if len(victims) * len(names) <= _MOST_RETRIES and len(victims) <= 64 else ():
-        if enough(fewer := [each for each in victims if each is not pod]):
-            victims = fewer
-    return victims
+        work = min(trials, key=lambda trial: _cost(trial.evicted[before:], state))
+    return list(work.evicted[before:])
 
 
 def _clear_for(ask: Ask, count: int, state: State, names: Sequence[str], packer: Packer) -> bool:
@@ -94,7 +104,7 @@ def _victims(ask: Ask, name: str, state: State) -> list[Pod] | None:
         return None
     ways = []
     # Within a priority, sparing the small pods first takes the fewest, and sparing the large first the least.
-    for order in (victims, sorted(victims[::-1], key=lambda pod: -pod.spec.priority)):
+    for order in (victims, sorted(victims, key=lambda pod: (-pod.spec.priority, -gpus.get(pod.key, 0)))):
         left = order
         for pod in order:
             if len(left) > 1 and enough(fewer := [each for each in left if each is not pod]):

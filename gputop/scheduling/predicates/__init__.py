@@ -9,8 +9,6 @@ They come in three sets, by what they depend on:
 `Checks.verdict` is all three, with reasons in the order of kube-scheduler's filters.
 """
 
-from typing import cast
-
 from gputop.model import NodeInfo
 from gputop.scheduling.ask import Ask
 from gputop.scheduling.predicates import capacity, identity, neighbours, quota
@@ -31,17 +29,25 @@ _FIXED = (
 
 
 def fixed(ask: Ask, info: NodeInfo) -> Verdict:
-    known = cast("dict[str, Verdict]", ask.memo.setdefault(fixed, {}))
     name = info.node.metadata.name
-    if name not in known:
-        known[name] = refuse(*ask.refusals, *[reason for predicate in _FIXED for reason in predicate(ask, info)])
-    return known[name]
+    if name not in ask.fixed:
+        ask.fixed[name] = refuse(*ask.refusals, *[reason for predicate in _FIXED for reason in predicate(ask, info)])
+    return ask.fixed[name]
 
 
 def local(ask: Ask, node: NodeState, state: State) -> Verdict:
+    nominated = state.nominated.get(node.name, ())
+    likeness = None if ask.ports or ask.claim_ties or nominated else node.likeness
+    if likeness in ask.local:
+        return ask.local[likeness]
     need = state.need(ask, node)
-    units = capacity.resources(ask, need, node, state.nominated.get(node.name, ()))
-    return capacity.host_ports(ask, node) & units & capacity.cards(ask, need, node, units) & capacity.alone(ask, node)
+    units = capacity.resources(ask, need, node, nominated)
+    verdict = (
+        capacity.host_ports(ask, node) & units & capacity.cards(ask, need, node, units) & capacity.alone(ask, node)
+    )
+    if likeness:
+        ask.local[likeness] = verdict
+    return verdict
 
 
 class Checks:
