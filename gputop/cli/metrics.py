@@ -13,7 +13,6 @@ from gputop.cli.invocation import Invocation
 from gputop.kube.quantity import seconds
 from gputop.model import NodeInfo
 from gputop.render.cells import safe
-from gputop.reports.readings import attach
 from gputop.sources.metrics.data import Metrics
 from gputop.sources.metrics.options import Options, parse_matchers
 from gputop.sources.snapshot import Snapshot
@@ -100,6 +99,8 @@ class Meter:
         """Give the nodes their readings, if any are wanted. Returns the warnings."""
         if not self.wanted or not infos:
             return []
+        from gputop.reports.readings import attach
+
         metrics = self.read(snapshot, [info.name for info in infos])
         self.announce(metrics)
         return attach(infos, metrics, snapshot)

@@ -8,8 +8,8 @@ from gputop.render import readings
 from gputop.render.cells import rounded
 from gputop.render.view import Document, Rows
 from gputop.reports.figures import Figures
-from gputop.reports.readings import cards_held, node_usage
 from gputop.reports.sharing import Sharing, held_by_card, sharing
+from gputop.reports.usage import cards_held, node_usage
 
 _LISTS = {
     NodeType.NORMAL: "normalNodes",

@@ -9,8 +9,8 @@ from gputop.render import cells, readings
 from gputop.render.cells import NONE, RED, UNKNOWN, YELLOW, Cell, Colored, gib, number, percent, ratio, word
 from gputop.render.table import Style, columns
 from gputop.reports.figures import Figures
-from gputop.reports.readings import node_usage
 from gputop.reports.sharing import sharing
+from gputop.reports.usage import node_usage
 
 Column = tuple[str, Callable[[NodeInfo], Cell]]
 

@@ -11,7 +11,7 @@ from gputop.render.cells import NONE, UNKNOWN, YELLOW, Cell, Colored, number, ro
 from gputop.render.table import Style, columns
 from gputop.render.view import Document, View, rows_of
 from gputop.reports.holders import Holder, HolderGroup, is_placeholder
-from gputop.reports.readings import cards_held, pod_readings, pod_usage, shared
+from gputop.reports.usage import cards_held, pod_readings, pod_usage, shared
 
 _KEYS = (
     *("namespace", "name", "node", "status", "workload", "model", "mode", "allocatedGPUs", "requestGPUs"),
