@@ -89,7 +89,7 @@ def parse_documents(data: bytes, name: str) -> Iterator[Document]:
             data = b"".join(_without_logs(data))
         for place, document in _split(data, name):
             header = _decode_at(place, document, Header)
-            if header.items is not None and not header.kind:
+            if header.items is not None and (header.kind or "") in ("", "L", "Li", "Lis"):
                 # kubectl's YAML puts `kind` after `items`, so this is what a cut file looks like.
                 raise InputError(f"{place}: a list with no kind; is the file cut short?")
             yield Document(place, header, document)

@@ -139,8 +139,7 @@ E = TypeVar("E", bound=_Entry)
 
 def load(explicit: str | None) -> Kubeconfig:
     """Across several files the first to set anything wins: the current context, or an entry of a name."""
-    listed = os.environ.get("KUBECONFIG") or os.path.expanduser("~/.kube/config")
-    paths = [os.path.expanduser(explicit)] if explicit else filter(os.path.exists, listed.split(os.pathsep))
+    paths = [os.path.expanduser(explicit)] if explicit else filter(os.path.exists, _listed().split(os.pathsep))
     merged = Kubeconfig()
     for path in paths:
         file, folder = _parse(path), os.path.dirname(os.path.abspath(path))
@@ -172,7 +171,7 @@ def connect(flags: Flags) -> Connection:
     user = _pick(config.users, flags.user or "", "user") or config.users.get(context.user) or User()
     namespace = context.namespace
     if not (cluster.server or flags.server):
-        cluster, user, namespace = _in_cluster(bool(config.contexts))
+        cluster, user, namespace = _in_cluster(bool(config.contexts), flags.kubeconfig or _listed())
     cluster, user = _override_cluster(cluster, flags), _override_user(user, flags)
     if (user.as_groups or user.as_uid or user.as_user_extra) and not user.as_user:
         raise InputError("impersonating a group or a UID needs a user too: add --as")
@@ -182,6 +181,10 @@ def connect(flags: Flags) -> Connection:
         scheme = "https" if secure or cluster.insecure_skip_tls_verify else "http"
         cluster.server = f"{scheme}://{cluster.server}"
     return Connection(cluster, user, flags.namespace or namespace or "default")
+
+
+def _listed() -> str:
+    return os.environ.get("KUBECONFIG") or os.path.expanduser("~/.kube/config")
 
 
 def _parse(path: str) -> _File:
@@ -197,7 +200,7 @@ def _parse(path: str) -> _File:
     except (ValueError, msgspec.DecodeError, RecursionError) as error:
         # Say where, but never quote: any word of this file may be a credential.
         place = re.search(r"line \d+(, column \d+)?|\$\.[\w.\[\]-]+", str(error))
-        raise InputError(f"{path}: not a valid kubeconfig" + (f" (at {place[0]})" if place else "")) from None
+        raise InputError(f"{path}: not a valid kubeconfig (at {place[0] if place else 'the top level'})") from None
 
 
 def _beside(folder: str, entry: E, *names: str) -> E:
@@ -213,13 +216,16 @@ def _pick(entries: dict[str, E], name: str, what: str) -> E | None:
     return entries.get(name) if name else None
 
 
-def _in_cluster(has_contexts: bool) -> tuple[Cluster, User, str]:
+def _in_cluster(has_contexts: bool, searched: str) -> tuple[Cluster, User, str]:
     host, port = os.environ.get("KUBERNETES_SERVICE_HOST"), os.environ.get("KUBERNETES_SERVICE_PORT")
     token, namespace = SERVICE_ACCOUNT / "token", SERVICE_ACCOUNT / "namespace"
     if not (host and port and token.is_file()):
         if has_contexts:
             raise ClusterError("the kubeconfig selects no cluster; pass --context, or run kubectl config use-context")
-        raise ClusterError("no kubeconfig found; set KUBECONFIG or pass --kubeconfig, or try --demo or --from FILE")
+        raise ClusterError(
+            f"no kubeconfig found ({searched} is missing or has no context); "
+            "set KUBECONFIG or pass --kubeconfig, or try --demo or --from FILE"
+        )
     server = f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
     return (
         Cluster(server=server, certificate_authority=str(SERVICE_ACCOUNT / "ca.crt")),

@@ -47,7 +47,7 @@ def first(times, misbehave):
 
 
 def test_no_kubeconfig():
-    assert "no kubeconfig found; set KUBECONFIG" in error("nodes")
+    assert "no-kubeconfig is missing or has no context); set KUBECONFIG" in error("nodes")
 
 
 def test_a_refused_connection(configure):

@@ -56,7 +56,9 @@ def test_what_the_real_kubectl_writes(plane, saved, tmp_path, form):
     assert "no Kubernetes objects" not in run("nodes", "--from", tmp_path / "folder").stderr
     watch = [program("kubectl"), "get", "pods", "-A", "--watch", "--output-watch-events", "-o", form]
     with subprocess.Popen(watch, stdout=subprocess.PIPE) as child:
-        events = child.stdout.read1(2**16)  # each is one write
+        events = b""
+        while b"ADDED" not in events and (line := child.stdout.readline()):  # it is on an event's last line
+            events += line
         child.kill()
     assert reads_right(*saved(get("nodes"), events))
 
@@ -204,6 +206,7 @@ def test_a_broken_file_is_named_with_the_cause(saved, case):
 def test_a_list_cut_anywhere_is_refused(whole):
     for size in [*range(0, len(whole) - 1, 37), len(whole) - 2]:
         assert "standard input" in error("nodes", "--from", "-", input=whole[:size])
+    assert "cut short" in error("nodes", "--from", "-", input=whole[:-2])
 
 
 def test_a_path_with_nothing_to_read(tmp_path):
