@@ -35,7 +35,15 @@ def pytest_terminal_summary(terminalreporter):
 def _no_outside_cluster(monkeypatch, tmp_path):
     """No test may find the developer's own cluster, Prometheus or proxy."""
     monkeypatch.setenv("KUBECONFIG", str(tmp_path / "no-kubeconfig"))
-    for name in ("KUBERNETES_SERVICE_HOST", "GPUTOP_PROMETHEUS", "NO_COLOR", "HTTPS_PROXY", "HTTP_PROXY", "NO_PROXY"):
+    for name in (
+        "KUBERNETES_SERVICE_HOST",
+        "GPUTOP_PROMETHEUS",
+        "GPUTOP_PROMETHEUS_TOKEN",
+        "NO_COLOR",
+        "HTTPS_PROXY",
+        "HTTP_PROXY",
+        "NO_PROXY",
+    ):
         monkeypatch.delenv(name, raising=False)
         monkeypatch.delenv(name.lower(), raising=False)
 
