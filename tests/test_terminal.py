@@ -82,8 +82,9 @@ def test_ages_move_on_in_a_quiet_cluster(terminal, plane):
     plane.create(node("n", {GPU: 4}), pod("a", "n", {GPU: 1}))
     plane.settle()
     terminal.start(f"{GPUTOP} pods -r")
-    row = terminal.shows("Pod/a").splitlines()[2]
+    updated, _, row, *_ = terminal.shows("Pod/a").splitlines()
     eventually(lambda: row not in terminal.shows("Pod/a"))
+    assert updated in terminal.shows("Pod/a")  # nothing new has come from the cluster
 
 
 def test_ctrl_z_gives_the_terminal_back_until_fg(terminal):

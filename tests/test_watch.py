@@ -168,7 +168,7 @@ def test_a_token_that_expires_is_renewed(plane, tmp_path, monkeypatch):
 class _Relay(socketserver.BaseRequestHandler):
     def handle(self):
         front, stalled = self.server, False
-        with socket.create_connection(("127.0.0.1", front.target)) as far, suppress(OSError):
+        with suppress(OSError), socket.create_connection(("127.0.0.1", front.target)) as far:
             while front.mode != "drop":
                 for end in select.select([self.request, far], [], [], 0.05)[0]:
                     if not (data := end.recv(65536)):

@@ -30,14 +30,16 @@ _MOST_WARNINGS = 3
 def follow_cluster(run: Invocation, reads: Reads, build: Build, nodes: Sequence[str], poll: bool) -> NoReturn:
     with run.progress():
         snapshot, watcher = run.source.watch(reads, nodes)
+    updated = datetime.now()
 
     def refreshed() -> View | None:
-        nonlocal snapshot
+        nonlocal snapshot, updated
         newer = watcher.update()
         aged = run.source.is_live and _on_screen(run) and time.time() - snapshot.taken_at.timestamp() > _AGES_SECONDS
         if newer is None and not poll and (not aged or watcher.stale):
             return None
-        snapshot = newer or snapshot
+        if newer or poll:
+            snapshot, updated = newer or snapshot, datetime.now()
         if run.source.is_live:
             snapshot.taken_at = datetime.now(snapshot.taken_at.tzinfo)
         return run.view(snapshot, build)
@@ -51,16 +53,20 @@ def follow_cluster(run: Invocation, reads: Reads, build: Build, nodes: Sequence[
             view.failure = None
         return view
 
-    follow(run, first(), refreshed, lambda: watcher.stale)
+    follow(run, first(), refreshed, lambda: watcher.stale, lambda: updated)
 
 
 def follow(
-    run: Invocation, view: View, refreshed: Callable[[], View | None], stale: Callable[[], Stale] = lambda: None
+    run: Invocation,
+    view: View,
+    refreshed: Callable[[], View | None],
+    stale: Callable[[], Stale] = lambda: None,
+    updated: Callable[[], datetime] = datetime.now,
 ) -> NoReturn:
     """Show `view`, then each one that `refreshed` gives, until a signal or a closed pipe ends the run."""
     if view.failure:
         run.finish(view)
-    display = _Screen(run) if _on_screen(run) else _Pipe(run)
+    display = _Screen(run, updated) if _on_screen(run) else _Pipe(run)
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     failed: Stale = None
     lost: Stale = None
@@ -120,7 +126,8 @@ class _Pipe:
 
 
 class _Screen:
-    def __init__(self, run: Invocation) -> None:
+    def __init__(self, run: Invocation, updated: Callable[[], datetime]) -> None:
+        self._last_update = updated
         self._style = replace(run.style, live=True)
         self._body: list[str] = []
         self._warnings: list[str] = []
@@ -144,7 +151,7 @@ class _Screen:
         write(screen.ENTER)
 
     def show(self, view: View) -> None:
-        self._body, self._updated = view.lines(self._style), datetime.now()
+        self._body, self._updated = view.lines(self._style), self._last_update()
         self._warnings = [*filter(None, [view.failure]), *view.warnings]
         self._drawn = None
 
