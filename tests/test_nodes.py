@@ -156,6 +156,16 @@ def test_cluster_text_never_acts_on_a_terminal_or_a_spreadsheet(args, output):
         assert not any(cell.startswith(tuple("=+-@")) for row in csv.reader(io.StringIO(result.stdout)) for cell in row)
 
 
+def test_a_snapshot_is_safe_to_print_and_keeps_such_text():
+    saved = run("snapshot", objects=HOSTILE).stdout
+    assert saved.replace("\n", "").isprintable() and nodes("--from", "-", input=saved).keys() == {f"n{EVIL}"}
+
+
+def test_a_garbled_annotation_does_not_change_a_nodes_mode():
+    garbled = pod("a/p", "n", {GPU: 1}, annotations={"hami.io/vgpu-devices-allocated": "?"})
+    assert figures(nodes(objects=[node("n", {GPU: 8}), garbled])["n"]) == (8, 1, 0, 7, 7)
+
+
 def test_json_keeps_such_text_exactly():
     assert nodes(objects=HOSTILE).keys() == {f"n{EVIL}"}
 

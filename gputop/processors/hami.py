@@ -1,5 +1,6 @@
 """HAMi: annotations on the node list its cards, and annotations on each pod say what it has of them."""
 
+import re
 from collections import defaultdict
 
 import msgspec
@@ -21,6 +22,7 @@ _DIALECT = vgpu.Dialect(
     "nvidia.com/nouse-gpuuuid",
 )
 _REGISTER = ("hami.io/node-nvidia-register", "4pd.io/node-nvidia-register")
+_HOLDS_A_CARD = re.compile(r",NVIDIA[^,]*,\d+,\d+")  # a garbled annotation is no sign of HAMi
 _CORDON = "hami.io/device-cordon"
 _MIG = "hami.io/vgpu-mig-allocations"
 
@@ -75,7 +77,11 @@ class Hami(Processor):
 
 def _nodes_served(snapshot: Snapshot) -> set[str]:
     annotated = (pod for pod in snapshot.pods if pod.metadata.annotations)
-    return {pod.spec.node_name for pod in annotated if any(map(pod.annotations.get, _DIALECT.allocated))}
+    return {
+        pod.spec.node_name
+        for pod in annotated
+        if any(_HOLDS_A_CARD.search(pod.annotations.get(key, "")) for key in _DIALECT.allocated)
+    }
 
 
 def _register_key(node: Node) -> str | None:

@@ -11,12 +11,10 @@ import msgspec
 
 from gputop.render.cells import safe
 from gputop.render.table import Style
+from gputop.sources.documents import encode_json
 
 Document = dict[str, Any]
 Rows = tuple[Sequence[str], Iterable[Sequence[object]]]
-
-# JSON allows these bare, but a terminal would act on them.
-_UNSAFE_IN_JSON = re.compile("[\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]")
 
 
 @dataclass
@@ -30,9 +28,8 @@ class View:
 
     def render(self, output: str, style: Style, one_line: bool = False) -> str:
         if output == "json":
-            encoded = msgspec.json.encode(self.document())
-            text = (encoded if one_line else msgspec.json.format(encoded, indent=4)).decode()
-            return _UNSAFE_IN_JSON.sub(lambda sign: f"\\u{ord(sign[0]):04x}", text) + "\n"
+            encoded = encode_json(self.document())
+            return (encoded if one_line else msgspec.json.format(encoded, indent=4)).decode() + "\n"
         if output == "yaml":
             return _yaml(self.document())
         if output == "csv":

@@ -15,6 +15,8 @@ from gputop.sources.text import expand, read_utf8, shown_name
 
 T = TypeVar("T")
 
+# JSON allows these bare, but a terminal would act on them.
+_UNSAFE_IN_JSON = re.compile("[\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]")
 _TEXT_MAPS = frozenset(("labels", "annotations", "nodeSelector", "matchLabels", "data"))
 # `kubectl cluster-info dump` prints each container's log between its lists.
 _LOG_START = re.compile(rb"\n==== START logs for container ([^\r\n]*) ====")
@@ -75,6 +77,12 @@ def decode(data: bytes | Raw, struct: type[T]) -> T:
         # To Kubernetes, null is the same as absent. Few objects have one where we read, so look only now.
         decoded = msgspec.convert(_without_nulls(msgspec.json.decode(data)), struct, strict=False)
     return decoded
+
+
+def encode_json(value: object) -> bytes:
+    """JSON that is safe to print."""
+    text = msgspec.json.encode(value).decode()
+    return _UNSAFE_IN_JSON.sub(lambda sign: f"\\u{ord(sign[0]):04x}", text).encode()
 
 
 def read_documents(paths: Iterable[str]) -> Iterator[Document]:

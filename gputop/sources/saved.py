@@ -12,7 +12,7 @@ import msgspec
 from gputop import __version__
 from gputop.errors import GputopError, InputError
 from gputop.kube.meta import Slim
-from gputop.sources.documents import Document
+from gputop.sources.documents import Document, encode_json
 from gputop.sources.metrics.data import Metrics
 from gputop.sources.snapshot import Reads, Snapshot
 
@@ -79,12 +79,12 @@ def encode(snapshot: Snapshot) -> Iterator[bytes]:
         warnings=tuple(snapshot.remarks),
         metrics=snapshot.metrics,
     )
-    yield b'{"apiVersion":"v1","kind":"List","gputop":%s,"items":[' % msgspec.json.encode(header)
+    yield b'{"apiVersion":"v1","kind":"List","gputop":%s,"items":[' % encode_json(header)
     separator = b"\n"
     for kind in sorted(snapshot.objects, key=lambda kind: kind.resource):
         for found in snapshot.all(kind):
             item = {"apiVersion": kind.api_version(), "kind": kind.name, **msgspec.to_builtins(found)}
-            yield separator + msgspec.json.encode(item)
+            yield separator + encode_json(item)
             separator = b",\n"
     yield b"\n]}\n"
 
