@@ -331,3 +331,12 @@ def test_live_policies_are_read_and_forbidden_ones_are_unchecked(plane, tmp_path
 def test_manifests_with_no_workload_are_an_error():
     service = dump([manifest("v1", "Service", "web", {})])
     assert error("fit", "--demo", "-f", "-", input=service).endswith("no Pod or workload that makes pods, only Service")
+
+
+def test_a_workload_of_an_unknown_kind_is_unchecked():
+    unknown = manifest("argoproj.io/v1alpha1", "Rollout", "web", {"template": template({GPU: 1})})
+    assert "Rollout" in fit(ZONES, unknown, job(1, {GPU: 1}))["unchecked"][0]
+
+
+def test_manifests_that_ask_for_no_gpu_get_a_warning():
+    assert "asks for a GPU" in run("fit", "--demo", "-f", "-", input=dump([job(1, {"cpu": 1})])).stderr

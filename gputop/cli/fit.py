@@ -61,7 +61,7 @@ def _rule(name: str, text: str) -> flags.Decorator[Any]:
 @click.option(
     "--gpus", type=click.IntRange(1, MOST_CARDS), metavar="N", help="In place of -f: whole cards for each pod."
 )
-@click.option("--replicas", type=click.IntRange(1, MOST_PODS), metavar="N", help="How many such pods. [1]")
+@click.option("--replicas", type=click.IntRange(1, MOST_PODS), metavar="N", help="How many such pods. Default: 1.")
 @click.option("--cpu", type=flags.Parsed("cores", _cores), help="CPU for each pod, such as 8 or 500m.")
 @click.option("--memory", type=_SIZE, help="Memory for each pod, such as 64Gi.")
 @click.option("--share-memory", type=_SIZE, help="This much of each card, in place of all of it.")
@@ -118,6 +118,7 @@ def fit(files: tuple[str, ...], **given: Any) -> None:
 
     def build(accountant: Accountant) -> View:
         answer = scheduling.fit(manifests.workloads(snapshot), accountant, names, rules, given["most"])
+        answer.unchecked += dict.fromkeys(manifests.unchecked)
         return fit_view(answer, given["details"])
 
     run.finish(run.view(snapshot, build))

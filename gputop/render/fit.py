@@ -16,6 +16,7 @@ _ROWS_SHOWN = 20
 def fit_view(fit: Fit, details: bool) -> View:
     view = View(lambda style: _lines(fit, details, style), lambda: _document(fit), lambda: _rows(fit))
     view.exit_code = _EXIT_CODES[fit.fits]
+    view.warnings += [] if fit.asks_for_gpus else ["no pod in the manifests asks for a GPU"]
     return view
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from gputop.kube.meta import Quantities
-from gputop.kube.pod import Container, Pod, PodSpec, Resources
+from gputop.kube.pod import Container, Pod, PodSpec, Resources, Toleration
 from gputop.kube.policy import Limit
 from gputop.kube.quantity import milli
 from gputop.kube.requests import Amounts, amounts, is_extended, pod_requests
@@ -16,10 +16,16 @@ from gputop.sources.snapshot import Kind, Snapshot
 
 
 def with_defaults(pod: Pod, snapshot: Snapshot) -> Pod:
-    """With its LimitRanges' defaults, its RuntimeClass's overhead and constraints, and its priority."""
+    """With the default tolerations, its LimitRanges' defaults, what its RuntimeClass adds, and its priority."""
     spec, limits = pod.spec, [limit for _, limit in _limits(pod, snapshot) if limit.type == "Container"]
+    waited_out = tuple(
+        Toleration(key, "Exists", effect="NoExecute")
+        for key in ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
+        if not any(each.key in ("", key) and each.effect in ("", "NoExecute") for each in spec.tolerations)
+    )
     spec = replace(
         spec,
+        tolerations=spec.tolerations + waited_out,
         containers=tuple(_defaulted(container, limits) for container in spec.containers),
         init_containers=tuple(_defaulted(container, limits) for container in spec.init_containers),
     )

@@ -66,7 +66,7 @@ def _too_many(wanted: Counts, state: State, nodes: Open) -> bool:
 
 
 def _short_of(resource: str, wanted: Counts, state: State, nodes: Open) -> bool:
-    """For each size: the pods of at least that size need that many gaps, and their sum."""
+    """For each size: the pods of at least that size need so many gaps of it, and their sum."""
     sizes = {
         ask: ask.requests[resource]
         for ask in wanted
@@ -75,7 +75,7 @@ def _short_of(resource: str, wanted: Counts, state: State, nodes: Open) -> bool:
     for size in set(sizes.values()):
         large = [ask for ask in sizes if sizes[ask] >= size]
         free = [state.nodes[name].free.get(resource, 0) for name in set().union(*(nodes[ask] for ask in large))]
-        if sum(left // size for left in free) < sum(wanted[ask] for ask in large):
+        if sum(left // size for left in free) < sum(wanted[ask] * (sizes[ask] // size) for ask in large):
             return True
         if sum(free) < sum(wanted[ask] * sizes[ask] for ask in large):
             return True

@@ -40,6 +40,7 @@ class Fit:
     unchecked: list[str] = field(default_factory=list)
     to_free: list[Pod] = field(default_factory=list)
     most: int | None = None  # copies, if asked for
+    asks_for_gpus: bool = True
 
 
 def fit(
@@ -59,6 +60,7 @@ def fit(
     by_size = largest_first(wanted, state)
     focus = next((ask for ask in by_size if outcome.placed[ask] < wanted[ask]), next(iter(by_size)))
     result = Fit(False if lacking else outcome.fits, "", sum(wanted.values()), group=focus.name)
+    result.asks_for_gpus = any(ask.wants_gpus or ask.pod.spec.resource_claims for ask in wanted)
     notes = [note for workload in workloads for note in workload.unchecked]
     result.unchecked = list(dict.fromkeys(notes + [note for ask in wanted for note in unchecked(ask, state, names)]))
     result.nodes = _nodes(focus, state, None if outcome.fits else outcome.state, names)
@@ -143,7 +145,10 @@ def _explain(result: Fit, ask: Ask, wanted: Counts, outcome: Outcome, names: Seq
         result.cause, message = "gang", "the pods do not all fit together"
     else:
         result.cause, message = diagnose(ask, state, judged)
-    if room and any(node.copies for node in result.nodes):
+    if result.cause == "affinity" and room and ask.group and ask.group.topology and not ask.spread:
+        best = f"{outcome.placed[ask]} of {wanted[ask]}"
+        message = f"the pods must share one {ask.group.topology[1]}, and the best has room for {best}"
+    elif room and any(node.copies for node in result.nodes):
         message = f"there is room for {room} of {result.requested} pods; after them, {message}"
     result.message = f"{ask.name}: {message}" if len(wanted) > 1 else message
     if outcome.fits is None:

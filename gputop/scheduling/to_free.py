@@ -13,6 +13,7 @@ from gputop.scheduling.state import NodeState, State, requests_of
 Cost = tuple[int, int, float]  # the highest priority, then the number of pods, then their GPUs
 
 _SYSTEM_PRIORITY = 2_000_000_000
+_NOT_FOR_WANT_OF_ROOM = ("spread", "pod-affinity", "topology")
 _MOST_DOMAINS = 8  # to try, for pods that must share one
 _MOST_RETRIES = 5_000  # pods times nodes, up to which each pod is tested for whether it must go
 _TINY = 40  # new pods times nodes, up to which each such test tries every placement
@@ -63,10 +64,12 @@ def _clear_for(ask: Ask, count: int, state: State, names: Sequence[str], packer:
     queue = [(cost, name) for name in names if count and (cost := _least_cost(ask, state.nodes[name], state))]
     heapq.heapify(queue)
     blocked: list[tuple[Cost, str]] = []
+    checks = Checks(ask, state)
     while count and queue:
         entry = heapq.heappop(queue)
         name = entry[1]
-        victims = _victims(ask, name, state)
+        barred = any(reason.type in _NOT_FOR_WANT_OF_ROOM for reason in checks.wide(state.nodes[name]).reasons)
+        victims = None if barred else _victims(ask, name, state)
         if victims is None:
             blocked.append(entry)
         elif queue and _cost(victims, state) > max(entry[0], queue[0][0]):
@@ -76,7 +79,7 @@ def _clear_for(ask: Ask, count: int, state: State, names: Sequence[str], packer:
             count -= packer.fill(ask, count, state, names if ask.spread or ask.anti_affinity else [name])
             for again in (entry, *(blocked if ask.spread else ())):
                 heapq.heappush(queue, again)
-            blocked = []
+            blocked, checks = [], Checks(ask, state)
     return not count
 
 

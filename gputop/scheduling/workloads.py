@@ -31,12 +31,9 @@ Role = tuple[str, Template, int]  # a name (empty for the only one), a template 
 
 _CARRIED = {(kind.group, kind.name): kind for kind in (*reads.READS.kinds, CLAIMS, CLASSES)}
 _NEW = "new"  # stands for the hash of a revision that no running pod has
-_DAEMON_TOLERATIONS = (
-    *(Toleration(f"node.kubernetes.io/{key}", "Exists", effect="NoExecute") for key in ("not-ready", "unreachable")),
-    *(
-        Toleration(f"node.kubernetes.io/{key}", "Exists", effect="NoSchedule")
-        for key in ("disk-pressure", "memory-pressure", "pid-pressure", "unschedulable")
-    ),
+_DAEMON_TOLERATIONS = tuple(
+    Toleration(f"node.kubernetes.io/{key}", "Exists", effect="NoSchedule")
+    for key in ("disk-pressure", "memory-pressure", "pid-pressure", "unschedulable")
 )
 
 
@@ -45,6 +42,7 @@ class Manifests:
     groups: list[Group] = field(default_factory=list)  # as written, in order
     objects: dict[Kind[Any], list[Any]] = field(default_factory=lambda: defaultdict(list))  # that the pods may name
     skipped: Counter[str] = field(default_factory=Counter)  # objects of other kinds
+    unchecked: list[str] = field(default_factory=list)  # those of them that seem to make pods
 
     def applied_to(self, snapshot: Snapshot) -> Snapshot:
         """The cluster with the manifests' other objects. One that exists already keeps its status."""
@@ -78,10 +76,18 @@ def parse_manifests(documents: Iterable[Document], namespace: str = "default") -
             manifests.objects[kind].append(_within(found, namespace) if kind.namespaced else found)
         elif key == ("", "Pod") or key in _ROLES:
             owner = _within(item.decode(Object if item.kind == "Pod" else WorkloadObject), namespace)
+            if not owner.name:  # it has a generateName
+                owner = structs.replace(
+                    owner, metadata=structs.replace(owner.metadata, name=f"unnamed-{len(groups) + 1}")
+                )
             # As with kubectl apply, an object given twice is one object.
-            groups[(key, owner.key) if owner.name else len(groups)] = list(_groups(item, owner))
+            groups[key, owner.key] = list(_groups(item, owner))
         else:
             manifests.skipped[item.kind] += 1
+            if item.kind != "CustomResourceDefinition" and b'"containers"' in bytes(item.data):
+                manifests.unchecked.append(
+                    f"the pods of {item.kind} ({item.header.api_version}), which is not a known workload"
+                )
     manifests.groups = [group for found in groups.values() for group in found]
     if sum(group.count for group in manifests.groups) > MOST_PODS:
         raise InputError(f"the manifests make more than {MOST_PODS:,} pods at once, which is the limit")
@@ -93,7 +99,7 @@ def _within(found: Any, namespace: str) -> Any:
 
 
 def _groups(item: Document, owner: Any) -> Iterator[Group]:
-    title = f"{item.kind}/{owner.name or 'unnamed'}"
+    title = f"{item.kind}/{owner.name}"
     spec: WorkloadSpec = getattr(owner, "spec", WorkloadSpec())
     roles = [("", item.decode(Template), 1)] if item.kind == "Pod" else list(_ROLES[item.group, item.kind](spec))
     if not roles and not spec.cluster_selector:
@@ -123,7 +129,7 @@ def _groups(item: Document, owner: Any) -> Iterator[Group]:
 
 def _pod(kind: str, owner: Any, role: str, template: Template) -> Pod:
     """With what its controller adds, as far as selectors and predicates can tell."""
-    name, spec = owner.name or "unnamed", template.spec
+    name, spec = owner.name, template.spec
     labels = {
         "Deployment": {"pod-template-hash": _NEW},
         "StatefulSet": {"controller-revision-hash": _NEW},

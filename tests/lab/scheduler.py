@@ -54,9 +54,10 @@ def compare(count, seed):
         _set_up(plane)
         for number in range(count):
             if number % PODS_A_CLUSTER == 0:
-                names = _new_cluster(plane, dice, f"c{number}")
+                prefix = f"c{number}"
+                names = _new_cluster(plane, dice, prefix)
             pod = cases.probe(dice, f"probe-{number}", names)
-            claims = [_claim_for(pod, dice.randint(1, 3))] if dice.random() < 0.15 else []
+            claims = [_claim_for(pod, prefix, dice.randint(1, 3))] if dice.random() < 0.15 else []
             manifest = "\n".join(map(json.dumps, [*claims, pod]))
             flags = ("--kubeconfig", plane.kubeconfig, "--consistent", "-o", "json")
             answer = json.loads(run("fit", "-f", "-", *flags, input=manifest, exit_code=None).stdout)
@@ -68,20 +69,15 @@ def _set_up(plane):
     for name, labels in cases.NAMESPACES.items():
         plane.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": labels}})
     runtime = {"handler": "heavy", "overhead": {"podFixed": {"cpu": "1500m", "memory": "1Gi"}}}
-    selectors = [{"cel": {"expression": f"device.driver == '{_DRIVER}'"}}]
-    plane.create(
-        {"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", "metadata": {"name": "heavy"}, **runtime},
-        {
-            "apiVersion": "resource.k8s.io/v1",
-            "kind": "DeviceClass",
-            "metadata": {"name": _DRIVER},
-            "spec": {"selectors": selectors},
-        },
-    )
+    plane.create({"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", "metadata": {"name": "heavy"}, **runtime})
 
 
 def _new_cluster(plane, dice, prefix):
     plane.clear()
+    spec = {"selectors": [{"cel": {"expression": f"device.driver == '{_DRIVER}'"}}]}
+    plane.create(
+        {"apiVersion": "resource.k8s.io/v1", "kind": "DeviceClass", "metadata": {"name": prefix}, "spec": spec}
+    )
     nodes = [cases.node(dice, f"{prefix}-n{n}") for n in range(dice.randint(3, 8))]
     last = build.node(f"{prefix}-last", {"pods": 1}, {"last": prefix})
     plane.create(*nodes, last)
@@ -93,7 +89,7 @@ def _new_cluster(plane, dice, prefix):
     # Once the scheduler has bound this pod, it has seen every node and slice that came before the last.
     marker = build.pod(f"default/{prefix}", None, nodeSelector={"last": prefix})
     del marker["status"]
-    plane.create(_claim_for(marker, 1), marker)
+    plane.create(_claim_for(marker, prefix, 1), marker)
     _wait(plane, marker, lambda found: found["spec"].get("nodeName"))
     plane.create(
         *(cases.resident(dice, f"{n['metadata']['name']}-p{i}", n) for n in nodes for i in range(dice.randint(0, 3)))
@@ -101,10 +97,10 @@ def _new_cluster(plane, dice, prefix):
     return [node["metadata"]["name"] for node in nodes]
 
 
-def _claim_for(pod, count):
+def _claim_for(pod, device_class, count):
     metadata = {key: pod["metadata"][key] for key in ("name", "namespace")}
     pod["spec"]["resourceClaims"] = [{"name": "gpus", "resourceClaimName": metadata["name"]}]
-    spec = {"devices": {"requests": [{"name": "gpu", "exactly": {"deviceClassName": _DRIVER, "count": count}}]}}
+    spec = {"devices": {"requests": [{"name": "gpu", "exactly": {"deviceClassName": device_class, "count": count}}]}}
     return {"apiVersion": "resource.k8s.io/v1", "kind": "ResourceClaim", "metadata": metadata, "spec": spec}
 
 
@@ -143,12 +139,12 @@ def _theirs(plane, pod):
     counts = Counter()
     for item in listed.split(", "):
         count, _, words = item.partition(" ")
-        counts[re.sub(r"^node\(s\) | \{.*\}$", "", words)] += int(count)
+        counts[re.sub(r"^node\(s\) | \{.*\}$|(?<=taint)\(s\)$", "", words)] += int(count)
     return counts
 
 
 def _wait(plane, pod, ready):
-    deadline = time.monotonic() + 300
+    deadline = time.monotonic() + 120
     while time.monotonic() < deadline:
         found = json.loads(plane.call("GET", f"{collection(pod)}/{pod['metadata']['name']}")[1])
         if ready(found):

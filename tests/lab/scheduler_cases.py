@@ -45,15 +45,16 @@ def resident(dice, name, on):
 
 
 def probe(dice, name, node_names):
-    """A pod with no node."""
-    pod = _pod(dice, name, _asks(dice), None)
+    """A pod with no node. Half are small and have more rules about other pods, so that they reach the last filters."""
+    small = dice.random() < 0.5
+    pod = _pod(dice, name, {"cpu": "50m"} if small else _asks(dice), None)
     spec, affinity = pod["spec"], {}
     del pod["status"]
     if dice.random() < 0.3:
         del spec["containers"][0]["resources"]["requests"]
     if dice.random() < 0.2:
         spec["containers"].append(build.container({"cpu": "500m"}, "second"))
-    if dice.random() < 0.25:
+    if not small and dice.random() < 0.4:
         kinds = [dice.choice(({}, {"restartPolicy": "Always"})) for _ in range(dice.randint(1, 2))]
         spec["initContainers"] = [build.container(_asks(dice), f"init{n}", **kind) for n, kind in enumerate(kinds)]
     if dice.random() < 0.1:
@@ -65,9 +66,9 @@ def probe(dice, name, node_names):
         terms = [_node_term(dice, node_names) for _ in range(dice.randint(1, 2))]
         affinity["nodeAffinity"] = {REQUIRED: {"nodeSelectorTerms": terms}}
     for side in ("podAffinity", "podAntiAffinity"):
-        if dice.random() < 0.3:
+        if dice.random() < (0.5 if small else 0.15):
             affinity[side] = {REQUIRED: [_term(dice) for _ in range(dice.choice((1, 1, 2)))]}
-    if dice.random() < 0.35:
+    if dice.random() < (0.6 if small else 0.2):
         spec["topologySpreadConstraints"] = [
             _spread(dice, key) for key in dice.sample((HOST, ZONE, RACK), dice.randint(1, 2))
         ]

@@ -45,7 +45,8 @@ def readiness(ask: Ask, info: NodeInfo) -> Reasons:
     """The scheduler goes by the taint, so a pod that tolerates it does get a node that is down."""
     if info.node.readiness == "Ready":
         return ()
-    marks = [taint for taint in info.node.spec.taints if taint.key in _DOWN] or [_NOT_READY]
+    marks = [taint for taint in info.node.spec.taints if taint.key in _DOWN]
+    marks += [] if any(taint.effect == "NoSchedule" for taint in marks) else [_NOT_READY]
     down = ask.pod.spec.node_name or untolerated(ask.pod.spec, marks)
     return [Reason("not-ready", "the node is not Ready")] if down else ()
 
