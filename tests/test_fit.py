@@ -340,3 +340,13 @@ def test_a_workload_of_an_unknown_kind_is_unchecked():
 
 def test_manifests_that_ask_for_no_gpu_get_a_warning():
     assert "asks for a GPU" in run("fit", "--demo", "-f", "-", input=dump([job(1, {"cpu": 1})])).stderr
+
+
+def test_a_pod_gets_the_default_tolerations_of_a_node_that_is_down():
+    down = node(
+        "n",
+        ready="False",
+        taints=[{"key": "node.kubernetes.io/not-ready", "effect": e} for e in ("NoSchedule", "NoExecute")],
+    )
+    assert reasons(fit([down], job(1, {GPU: 1}))) == {"n": ["not-ready"]}
+    assert fit([down], job(1, {GPU: 1}, tolerations=[{"operator": "Exists", "effect": "NoSchedule"}]))["fits"]

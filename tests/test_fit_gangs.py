@@ -166,7 +166,7 @@ def test_sums_prove_a_no_on_a_cluster_too_large_to_search(monkeypatch):
 
 
 def test_a_search_that_gives_up_says_so(monkeypatch):
-    gang = volcano_job((4, template({GPU: 6})), (1, template({GPU: 3})))
+    gang = volcano_job((4, template({GPU: 5})), (1, template({GPU: 4})))
     assert fit(ZONES, gang)["fits"] is False
     monkeypatch.setattr(search, "MOST_WORK", 0)
     answer = fit(ZONES, gang)
