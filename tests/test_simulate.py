@@ -140,6 +140,22 @@ def test_dra_claims_are_one_for_each_pod_or_one_for_all(shared, expected, tmp_pa
     assert nodes("--from", tmp_path / "end.json")["n"]["allocatedGPUs"] == expected[1]
 
 
+def test_a_saved_end_has_the_quota_that_is_left_and_no_foreign_annotation(tmp_path):
+    quota = QUOTA | {"status": {"used": {f"requests.{GPU}": "0"}}}
+    app = deployment("x", 2, {GPU: 1}, annotations={"example.com/token": "s3cret"})
+    simulate([*gpu_nodes(8), quota], [app], "--save", tmp_path / "end.json", exit_code=0)
+    assert "s3cret" not in (tmp_path / "end.json").read_text()
+    (tmp_path / "app.json").write_text(json.dumps(app))
+    (result,) = run_json("simulate", "--from", tmp_path / "end.json", "-f", tmp_path / "app.json", exit_code=3)["runs"]
+    assert (result["allocatedGPUs"], causes(result)) == (3, {"quota": 1})
+
+
+def test_a_garbled_count_of_cards_is_only_counted():
+    cluster = [node("n", {GPU: 10**12}), pod("p", "n", {GPU: 1})]
+    assert simulate(cluster, [deployment("x", 2, {GPU: 8})], exit_code=0)[0]["allocatedGPUs"] == 17
+    assert run_json("free", objects=cluster)["total"]["fragmentationPercent"] == 0
+
+
 def test_greedy_places_the_largest_first():
     apps = [deployment("small", 4, {GPU: 1}), deployment("large", 1, {GPU: 4})]
     assert simulate(gpu_nodes(4), apps)[0]["placed"] == 4

@@ -83,7 +83,7 @@ def simulate(**given: object) -> None:
     run.warn([*doubts(simulation.board.infos), *simulation.warnings])
     outcomes = _run_all(simulation, policies, seeds, options)
     if options.save:
-        saved.write(simulation.end_state(), options.save)
+        saved.write(simulation.end_state(EVERYTHING), options.save)
     if options.plot:
         plots.write_plot(outcomes, options.plot)
     cluster = f"{plural(len(simulation.board.infos), 'node')} with {plural(outcomes[0].total_gpus, 'GPU')}"

@@ -15,7 +15,7 @@ from gputop.processors.binding import asking
 from gputop.processors.spelling import respelled
 from gputop.scheduling.ask import Ask
 from gputop.scheduling.cards import is_counted
-from gputop.scheduling.stock import CARD, Draw, Store
+from gputop.scheduling.stock import CARD, Draw, Store, is_pooled
 
 Closed = Callable[[Pod], frozenset[int]]  # the nodes that do not admit a pod, whatever is on them
 
@@ -116,4 +116,4 @@ def _kind(info: NodeInfo, exact: bool) -> Hashable:
         for card in named
     )
     advertised = frozenset(filter(is_extended, info.node.status.capacity))
-    return info.mode, info.vendor, info.model, info.memory_bytes, resources, advertised, cards
+    return info.mode, info.vendor, info.model, info.memory_bytes, resources, advertised, cards, is_pooled(info)

@@ -13,6 +13,7 @@ from gputop.processors.binding import unbound
 from gputop.scheduling.catalog import Catalog, node_choice
 from gputop.scheduling.fragmentation import Popularity, Shape, Split, gauges, in_cards, typical_shapes
 from gputop.scheduling.predicates.identity import selects
+from gputop.scheduling.request import plain_group
 
 _HOSTNAME = "kubernetes.io/hostname"
 
@@ -24,22 +25,28 @@ def own_pods(accountant: Accountant, infos: Sequence[NodeInfo]) -> tuple[list[Po
     kinds = {(info.mode, *(resource.name for resource in info.resources)): info for info in infos}.values()
     unplaced = (pod for pod in snapshot.pods if not pod.spec.node_name)
     waiting = [pod for pod in unplaced if any(accountant.demand(pod, info) for info in kinds)]
-    pods = [*(_free_to_move(pod, node) for pod, node in running), *waiting]
+    usual = gpu_tolerations(snapshot.nodes)
+    pods = [*(_free_to_move(pod, node, usual) for pod, node in running), *waiting]
     # No more of a DaemonSet's pods will come to nodes that have one.
     pods = [pod for pod in pods if all(owner.kind != "DaemonSet" for owner in pod.metadata.owner_references)]
     pods, with_claims = unbound(pods, snapshot)
     return pods, accountant if with_claims is snapshot else Accountant(with_claims, accountant.resources)
 
 
-def _free_to_move(pod: Pod, node: Node) -> Pod:
+def gpu_tolerations(nodes: Sequence[Node]) -> tuple[Toleration, ...]:
+    """For a GPU pod whose own are not known: those of `fit --gpus` that some node calls for."""
+    taints = {taint for node in nodes for taint in node.spec.taints}
+    return tuple(
+        each for each in plain_group(1, {}, "", nodes).pod.spec.tolerations if any(map(each.tolerates, taints))
+    )
+
+
+def _free_to_move(pod: Pod, node: Node, usual: tuple[Toleration, ...]) -> Pod:
     """A running pod's tolerations are not kept, but it must have had those of its node's lasting taints."""
-    spec = pod.spec
-    if not node.spec.taints and _HOSTNAME not in spec.node_selector:
-        return pod
-    lasting = [taint for taint in node.spec.taints if taint.blocks and not taint.key.startswith("node.kubernetes.io/")]
-    selector = {key: value for key, value in spec.node_selector.items() if key != _HOSTNAME}
-    tolerations = tuple(Toleration(taint.key, "Equal", taint.value) for taint in lasting)
-    return replace(pod, spec=replace(spec, node_selector=selector, tolerations=tolerations))
+    lasting = (taint for taint in node.spec.taints if taint.blocks and not taint.key.startswith("node.kubernetes.io/"))
+    own = (Toleration(t.key, "Equal", t.value) for t in lasting if not any(each.tolerates(t) for each in usual))
+    selector = {key: value for key, value in pod.spec.node_selector.items() if key != _HOSTNAME}
+    return replace(pod, spec=replace(pod.spec, node_selector=selector, tolerations=(*usual, *own)))
 
 
 def free_by_use(accountant: Accountant, infos: Sequence[NodeInfo]) -> dict[str, Split]:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from gputop.kube.requests import Amounts
 from gputop.model import Demand, Device, NodeInfo, Share
+from gputop.processors.base import MOST_CARDS
 from gputop.processors.binding import Grant, parted_share
 from gputop.scheduling import cards as room
 from gputop.scheduling.cards import Chosen
@@ -69,7 +70,7 @@ class Store:
         total, spare = info.total_gpus, info.total_gpus if emptied else info.spare_gpus
         if not total or spare is None or info.allocated_gpus is None:
             return ()
-        if _is_pooled(info):
+        if is_pooled(info):
             weighed = ((r, r.capacity if emptied else r.spare, r.gpus_each) for r in info.resources)
             units = tuple((resource.name, left or 0, CARD * each) for resource, left, each in weighed if each)
             return (self.pool(CARD * spare, info.spare_whole_gpus or 0, round(total), units),)
@@ -80,9 +81,9 @@ class Store:
         """None where no state of such a node could meet the demand."""
         if demand is None or not (demand.gpus or (demand.gpus == 0 and demand.shares)):
             return None
-        if _is_pooled(info):
+        if is_pooled(info):
             units = {resource.name: requests[resource.name] for resource in info.resources if resource.name in requests}
-            return self._draws.setdefault(tuple(units.items()), _Units(self, units))
+            return self._draws.setdefault(tuple(units.items()), _Units(self, units)) if units else None
         ids = tuple(device.id for device in info.devices)
         shares = tuple(_simplified(share, info) for share in demand.shares) or (_share_of(demand.gpus),)
         if any(share.among == frozenset() for share in shares):
@@ -92,9 +93,10 @@ class Store:
         return self._draws.setdefault((shares, ids), _NamedCards(self, shares, ids))
 
 
-def _is_pooled(info: NodeInfo) -> bool:
+def is_pooled(info: NodeInfo) -> bool:
     # Plain whole cards are kept apart, since a KAI fraction can open one of them.
-    return room.is_counted(info) and not (info.mode in ("exclusive", "topology") and len(info.resources) == 1)
+    plain = info.mode in ("exclusive", "topology") and len(info.resources) == 1
+    return room.is_counted(info) and not (plain and (info.total_gpus or 0) <= MOST_CARDS)
 
 
 def _share_of(gpus: float) -> Share:

@@ -9,11 +9,13 @@ from msgspec.structs import replace
 
 from gputop.errors import GputopError
 from gputop.kube.pod import Pod
+from gputop.kube.policy import ResourceQuota
 from gputop.processors import Accountant
 from gputop.processors.binding import Binder
 from gputop.processors.dra.inventory import CLAIMS
 from gputop.scheduling.fragmentation import Popularity
 from gputop.scheduling.groups import Workload
+from gputop.scheduling.reads import QUOTAS
 from gputop.scheduling.unchecked import unchecked
 from gputop.simulation.arrivals import Job, inflated, jobs_of, largest_first
 from gputop.simulation.board import Board
@@ -22,7 +24,8 @@ from gputop.simulation.outcome import Outcome
 from gputop.simulation.packing import Scorer
 from gputop.simulation.policies import POLICIES
 from gputop.simulation.run import Run
-from gputop.sources.snapshot import PODS, Snapshot
+from gputop.sources.snapshot import PODS, Reads, Snapshot
+from gputop.sources.trim import trim
 
 Progress = Callable[[float], None]  # told what part of a run is done
 
@@ -112,7 +115,7 @@ class Simulation:
         for ask in board.requests:
             yield from unchecked(ask, board.state, examples.values())
 
-    def end_state(self) -> Snapshot:
+    def end_state(self, reads: Reads) -> Snapshot:
         """The cluster after the last run, with the placed pods bound to their nodes and cards."""
         board = self.board
         snapshot, binder = board.accountant.snapshot, Binder(board.accountant.snapshot)
@@ -128,5 +131,16 @@ class Simulation:
             named = replace(pod, metadata=replace(pod.metadata, name=name, creation_timestamp=snapshot.taken_at))
             grants = list(draw.grants(before.stock, option)) if draw else []
             pods[named.key] = binder.bind(named, board.infos[node], grants)
-        snapshot = snapshot.with_objects(PODS, pods.values())
-        return snapshot.with_objects(CLAIMS, [*snapshot.all(CLAIMS), *binder.claims]) if binder.claims else snapshot
+        objects = dict(snapshot.objects)
+        objects[PODS] = list(pods.values())
+        if binder.claims:
+            objects[CLAIMS] = [*snapshot.all(CLAIMS), *binder.claims]
+        if QUOTAS in objects:  # with no status, a quota's use is added up from the pods
+            grown = {pod.namespace for pod, _, _ in placed}
+            objects[QUOTAS] = [
+                ResourceQuota(quota.metadata, quota.spec) if quota.namespace in grown else quota
+                for quota in objects[QUOTAS]
+            ]
+        # A manifest has annotations that gputop does not read, and a snapshot never does.
+        kept = {kind: [slim for each in found if (slim := trim(each, kind, reads))] for kind, found in objects.items()}
+        return Snapshot(kept, snapshot.gaps, snapshot.remarks, snapshot.taken_at)

@@ -9,7 +9,7 @@ from gputop.kube.pod import Container, Pod, PodSpec, Resources
 from gputop.processors import milli
 from gputop.processors.base import MOST_CARDS
 from gputop.processors.spelling import FROM_TRACE
-from gputop.scheduling.request import plain_group
+from gputop.scheduling.own import gpu_tolerations
 from gputop.sources.sheet import Row, read_rows
 from gputop.sources.snapshot import NODES, PODS, Snapshot
 
@@ -38,9 +38,7 @@ def read_nodes(path: str) -> Snapshot:
 
 def read_pods(path: str, namespace: str, nodes: Sequence[Node]) -> list[Pod]:
     """In order of creation where every row gives that in seconds, else in the file's order."""
-    # A trace has no tolerations, so its GPU pods get those of `fit --gpus` that some node calls for.
-    usual, taints = plain_group(1, {}, namespace, nodes).pod.spec.tolerations, {t for n in nodes for t in n.spec.taints}
-    tolerations = tuple(toleration for toleration in usual if any(map(toleration.tolerates, taints)))
+    tolerations = gpu_tolerations(nodes)
 
     @cache
     def spec(cpu_milli: int, memory_mib: int, gpus: bool) -> PodSpec:
