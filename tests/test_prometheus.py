@@ -246,6 +246,23 @@ def test_with_no_prometheus_the_exporter_pods_are_read_side_by_side(cluster):
         assert "exporters keep none" in error("idle")
 
 
+@pytest.mark.parametrize(
+    ("labels", "port"),
+    [
+        ({"app.kubernetes.io/name": "gke-managed-dcgm-exporter"}, 9400),
+        ({"app.kubernetes.io/name": "metrics-exporter", "daemonset-name": "default"}, 5001),
+        ({"app": "my-release-amdgpu-metrics-exporter"}, 5000),
+        ({"k8s-app": "ack-prometheus-gpu-exporter"}, 9445),
+    ],
+)
+def test_each_exporter_is_found_and_a_namesake_is_left_alone(cluster, labels, port):
+    with web(lambda _: PAGE.partition("amd_")[0]) as exporter, web(lambda _: (500, "")) as other:
+        serve(cluster, "gpus", "a", port, exporter.server_port, labels)
+        namesake = dict.fromkeys(("app", "app.kubernetes.io/name"), "metrics-exporter")
+        serve(cluster, "disks", "a", 8080, other.server_port, namesake)
+        assert read("--metric", "a") == {"a": EXPECTED["a"]} and other.seen == []
+
+
 def test_one_dead_exporter_costs_only_its_node(cluster):
     with web(lambda _: PAGE.partition("amd_")[0]) as alive, web(lambda _: (500, "broken")) as dead:
         serve(cluster, "dcgm-a", "a", 9400, alive.server_port, {"app.kubernetes.io/name": "dcgm-exporter"})

@@ -17,29 +17,31 @@ from gputop.sources.snapshot import Kind, Reads
 from gputop.sources.tasks import Task
 from gputop.sources.transport import MOST_CONNECTIONS
 
-_PORTS = {  # by the value of one of _KEYS; for a pod that declares none
-    "nvidia-dcgm-exporter": 9400,
-    "dcgm-exporter": 9400,
-    "gke-managed-dcgm-exporter": 9400,
-    "metrics-exporter": 5000,
-    "amdgpu-metrics-exporter": 5000,
-    "device-metrics-exporter": 5000,
-    "node-gpu-exporter": 9445,
-}
-_KEYS = ("app", "app.kubernetes.io/name")
+_NAME = "app.kubernetes.io/name"
+_DCGM_PORT, _AMD_PORT, _ALIBABA_PORT = 9400, 5000, 9445
+_AMD_NAME, _AMD_APP = "metrics-exporter", "-amdgpu-metrics-exporter"  # its chart puts the release's name before the app
+_DCGM_NAMES = ("nvidia-dcgm-exporter", "dcgm-exporter", "gke-managed-dcgm-exporter")
+_ALIBABA_NAME = "ack-prometheus-gpu-exporter"
+_SELECTORS = (
+    f"app in ({','.join(_DCGM_NAMES)})",
+    f"{_NAME} in ({','.join(_DCGM_NAMES)},{_AMD_NAME})",
+    f"k8s-app={_ALIBABA_NAME}",
+)
 _PAGE_SECONDS, _ALL_SECONDS = 10, 60
 _LARGEST_PAGE = 16 * 2**20
 
 
 def exporter_pods(client: Client) -> list[Pod]:
-    pods: dict[tuple[str, str], Pod] = {}
-    for key in _KEYS:
+    def listed(selector: str) -> dict[tuple[str, str], Pod]:
         # A trim of its own keeps these pods, which hold no device.
-        kind = Kind("Pod", Pod, "pods", namespaced=True, selector=f"{key} in ({','.join(_PORTS)})", trim=lambda p: p)
-        listed = Collection(client, kind, Reads())
-        listed.list(deadline=client.deadline())
-        pods |= listed.objects
-    return [pod for _, pod in sorted(pods.items()) if pod.spec.node_name and not pod.finished]
+        kind = Kind("Pod", Pod, "pods", namespaced=True, selector=selector, trim=lambda pod: pod)
+        pods = Collection(client, kind, Reads())
+        pods.list(deadline=client.deadline())
+        return {key: p for key, p in pods.objects.items() if _usual_port(p) and p.spec.node_name and not p.finished}
+
+    found = {key: pod for selector in _SELECTORS for key, pod in listed(selector).items()}
+    # AMD's older charts set only `app`, and no selector matches the end of a value. This list is long, so it is last.
+    return [pod for _, pod in sorted((found or listed("app")).items())]
 
 
 def scrape(client: Client, nodes: Names[str]) -> Metrics:
@@ -91,8 +93,22 @@ def _page(client: Client, pod: Pod, deadline: float) -> list[Sample] | str:
         return str(error)
 
 
-def _port(pod: Pod) -> int:
-    usual = next((_PORTS[pod.labels[key]] for key in _KEYS if pod.labels.get(key) in _PORTS), 9400)
+def _usual_port(pod: Pod) -> int | None:
+    """None for a pod that is no GPU exporter."""
+    app, name = pod.labels.get("app", ""), pod.labels.get(_NAME)
+    if app in _DCGM_NAMES or name in _DCGM_NAMES:
+        return _DCGM_PORT
+    # Other products have a "metrics-exporter" too. AMD's operator adds `daemonset-name` to its own.
+    if app.endswith(_AMD_APP) or (name == _AMD_NAME and ("daemonset-name" in pod.labels or _AMD_PORT in _ports(pod))):
+        return _AMD_PORT
+    return _ALIBABA_PORT if pod.labels.get("k8s-app") == _ALIBABA_NAME else None
+
+
+def _ports(pod: Pod) -> list[int]:
     containers = sorted(pod.spec.containers, key=lambda container: "exporter" not in container.name)
-    declared = [port.container_port for container in containers for port in container.ports]
+    return [port.container_port for container in containers for port in container.ports]
+
+
+def _port(pod: Pod) -> int | None:
+    usual, declared = _usual_port(pod), _ports(pod)
     return usual if usual in declared or not declared else declared[0]
