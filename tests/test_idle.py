@@ -96,6 +96,13 @@ CASES = {
     "mostly NaN, with a sample in each step": ("gap", [holder()], [card(load=lambda s: s % 60 and math.nan)]),
     "only the engine's activity": ("busy", [holder()], [card(load=0.4, name="DCGM_FI_PROF_GR_ENGINE_ACTIVE")]),
     "a sentinel for a while": ("gap", [holder()], [card(load=between(1800, 1200, 2147483634))]),
+    "a sentinel that hides a burst": ("gap", [holder()], [card(load=lambda s: {1800: 2147483634, 1770: 99}.get(s, 0))]),
+    "one sentinel alone in its step": ("idle", [holder()], [card(load=between(1800, 1740, 2147483634), every=60)]),
+    "the exporter's pod under the other spelling": (
+        "idle",
+        [holder()],
+        [card(owner="", pod="job", namespace="ml", pod_name="dcgm-exporter-x", pod_namespace="watch")],
+    ),
     "busy despite a gap": ("busy", [holder()], [card(load=90, since=600)]),
     "a replica fills the gap": ("idle", [holder()], [card(until=1000, replica="0"), card(since=2000, replica="1")]),
     "replicas are not summed": ("idle", [holder()], [card(load=3, replica="0"), card(load=3, replica="1")]),
@@ -186,6 +193,14 @@ def test_a_snapshot_answers_for_its_window_or_a_shorter_one(source, tmp_path):
     assert verdict(run_json("idle", "--from", path)) == "busy"
     assert verdict(run_json("idle", "--from", path, "--window", "30m")) == "idle"
     assert "holds only 1h" in error("idle", "--from", path, "--window", "2h")
+
+
+def test_a_dump_may_be_older_than_the_history(source):
+    objects = [PLAIN, holder()]
+    flags = source(objects, [card(until=-590)])
+    assert "no date" not in run("idle", *flags).stderr
+    result = run("idle", *flags[2:], objects=objects)
+    assert "1 pod kept 1 GPU" in result.stdout and "no date" in result.stderr
 
 
 def test_with_no_history_it_says_so(source, tmp_path):

@@ -75,6 +75,10 @@ def idle(window: float, threshold: float, selector: LabelSelector | None) -> Non
         meter.announce(metrics)
         view = idle_view(report, metrics.source)
         view.warnings += metrics.failures
+        if report.idle and run.source.paths and not snapshot.saved:
+            view.warnings.append(
+                "the history ends now, but the dump has no date: its pods may have ended or restarted since"
+            )
         if report.window_seconds > window + 1:
             view.warnings.append(f"the saved history has coarser steps, so the window is {duration(history.seconds)}")
         return view

@@ -136,17 +136,18 @@ def holds_slices(info: NodeInfo, allocation: Allocation) -> bool:
 
 def place(info: NodeInfo, allocation: Allocation, cards: Sequence[Card[S]]) -> Place:
     """By the exporter's owner labels, by the cluster's own records, or because no other card is possible."""
-    name = allocation.pod.full_name
+    name, devices = allocation.pod.full_name, allocation.devices
     labelled = {
         (card.id, instance)
         for card in cards
         for instance, series in card.series.items()
-        if (instance or not card.instances) and any(each.pod == name for each in series)
+        for each in series
+        if each.pod == name and (instance or not card.instances)
     }
     if holds_slices(info, allocation):
         slices = frozenset(unit for unit in labelled if unit[1])
         return Place(slices, len(slices) >= max(1, len(allocation.holds) or allocation.units))
-    recorded = {(card.id, "") for card in cards if card.device in allocation.devices}
+    recorded = {(card.id, "") for card in cards if card.device in devices}
     total = info.total_gpus
     if total and len(cards) <= total and (total == 1 or (allocation.gpus or 0) >= total - EPSILON):
         recorded = {(card.id, "") for card in cards}

@@ -153,6 +153,8 @@ class _Node:
         for unit, own in sorted(tracks.items()):
             if gap := gap_seconds(self._counts(own), self.history.step_seconds):
                 return Doubt(allocation, "gap", f"a gap of {duration(gap)} in the samples of card {_name(unit)}")
+            if any(track.hides_samples for track in own):
+                return Doubt(allocation, "gap", f"blanks among the samples of card {_name(unit)} may hide work")
         steps = zip(*(track.peaks for own in tracks.values() for track in own), strict=True)
         gpus = allocation.gpus
         return Idle(

@@ -35,7 +35,12 @@ class Track(Series, frozen=True):
     """Utilisation in each step of a history, oldest first."""
 
     peaks: tuple[Amount | None, ...] = ()
-    counts: tuple[Annotated[int, Meta(ge=0)], ...] = ()  # of samples; 0 where any of them was no reading
+    counts: tuple[Annotated[int, Meta(ge=0)], ...] = ()  # of samples; 0 where any of them was NaN
+
+    @property
+    def hides_samples(self) -> bool:
+        """Whether a step has samples but no peak, as when one of them is a blank."""
+        return any(count and peak is None for peak, count in zip(self.peaks, self.counts, strict=True))
 
 
 class History(Slim, frozen=True):

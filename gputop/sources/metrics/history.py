@@ -43,15 +43,21 @@ def read_history(store: Prometheus, end: float, window_seconds: float) -> Histor
     for factor, highest, counted, spoiled in _series(ranges, ask):
         if not (fields := names.identity(highest.metric)):
             continue
-        peaks = tuple(None if v is None else names.valid("utilization", round(v * factor, 3)) for v in by_step(highest))
-        counts = tuple(
-            int(count) if peak is not None and nan is None and count and 0 < count < 2**31 else 0
-            for peak, count, nan in zip(peaks, by_step(counted), by_step(spoiled), strict=True)
-        )
+        raw = by_step(highest)
+        peaks = tuple(None if v is None else names.valid("utilization", round(v * factor, 3)) for v in raw)
+        counts = tuple(map(_count, raw, peaks, by_step(counted), by_step(spoiled)))
         key = tuple(map(highest.metric.get, names.LABELS))  # replicas differ only in other labels
         track = Track(**fields, peaks=peaks, counts=counts)
         merged[key] = _best_of(merged[key], track) if key in merged else track
     return History(end, step, steps, tuple(merged.values()))
+
+
+def _count(highest: float | None, peak: float | None, count: float | None, nan: float | None) -> int:
+    if highest is None or math.isnan(highest) or not count or not 0 < count < 2**31:
+        return 0
+    if peak is None:  # a blank is higher than any reading, so it hides the step's other samples
+        return int(count) - 1
+    return int(count) if nan is None else 0
 
 
 def _series(

@@ -71,10 +71,11 @@ _INDEXES = ("gpu", "gpu_id", "minor_number")
 _UUIDS = ("UUID", "uuid", "gpu_uuid")
 _MODELS = ("modelName", "card_series", "card_model")
 # Without honor_labels, Prometheus moves the owner to `exported_*` and puts the exporter's own pod in `pod`.
-_PODS = ("exported_pod", "exported_pod_name", "pod_name")
-_NAMESPACES = ("exported_namespace", "pod_namespace", "namespace_name", "namespace")
+_PODS = ("exported_pod", "exported_pod_name", "pod_name", "pod")
+_NAMESPACES = ("exported_namespace", "namespace")
+_OLD_NAMESPACES = ("exported_pod_namespace", "pod_namespace", "namespace_name")  # these go with `pod_name`
 LABELS = (
-    *(*_HOSTS, "instance", *_INDEXES, *_UUIDS, *_MODELS, *_PODS, "pod", *_NAMESPACES),
+    *(*_HOSTS, "instance", *_INDEXES, *_UUIDS, *_MODELS, *_PODS, *_NAMESPACES, *_OLD_NAMESPACES),
     *("GPU_I_ID", "GPU_I_PROFILE", "gpu_partition_id", "vgpu", "allocate_mode"),
 )
 _EXPORTER = re.compile(r"(dcgm|metrics|gpu)-exporter")
@@ -102,9 +103,6 @@ def identity(labels: Labels, node: str = "", hint: str = "") -> dict[str, Any] |
         return None
     address = re.sub(r":\d+$", "", labels.get("instance", "")).strip("[]")
     hosts = [node] if node else [*map(labels.get, _HOSTS), address, hint]
-    pod = _first(labels, _PODS)
-    if not pod and not _EXPORTER.search(labels.get("pod", "")):
-        pod = labels.get("pod", "")
     partition = labels.get("gpu_partition_id", "")
     return {
         "hosts": tuple(dict.fromkeys(filter(None, hosts))),
@@ -113,9 +111,18 @@ def identity(labels: Labels, node: str = "", hint: str = "") -> dict[str, Any] |
         "model": _first(labels, _MODELS),
         "instance": labels.get("GPU_I_ID") or (partition if partition.isdecimal() else ""),
         "profile": labels.get("GPU_I_PROFILE") or ("MIG" if labels.get("GPU_I_ID") else ""),
-        "pod": pod and f"{_first(labels, _NAMESPACES)}/{pod}",
+        "pod": _owner(labels),
         "scope": COPY if labels.get("vgpu") else PART if labels.get("allocate_mode") == "share" else "",
     }
+
+
+def _owner(labels: Labels) -> str:
+    """A scrape job may put the exporter's own pod under either spelling, beside the owner under the other."""
+    for key in _PODS:
+        if (pod := labels.get(key)) and (key.startswith("exported_") or not _EXPORTER.search(pod)):
+            keys = (*_OLD_NAMESPACES, *_NAMESPACES) if key.endswith("_name") else (*_NAMESPACES, *_OLD_NAMESPACES)
+            return f"{_first(labels, keys)}/{pod}"
+    return ""
 
 
 def samples(series: Iterable[tuple[str, Labels, float]], node: str = "", hint: str = "") -> list[Sample]:
