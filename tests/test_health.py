@@ -39,6 +39,7 @@ def claimant(device):
 GKE = node("a", {GPU: 2})
 GKE["status"]["conditions"].append({"type": "XidCriticalError", "status": "True", "reason": "79"})
 MIG = "nvidia.com/mig-1g.5gb"
+AMD_STATES = (0, "healthy"), (1, "unhealthy")
 CASES = {
     "sound": ([SOUND, X], []),
     "cordoned": ([node("a", {GPU: 2}, unschedulable=True), X], []),
@@ -56,6 +57,13 @@ CASES = {
     "no driver": (
         [node("b", {}, {"feature.node.kubernetes.io/pci-10de.present": "true"}), SOUND, X],
         [("no-driver", None, [], True)],
+    ),
+    "AMD's exporter's labels": (
+        [
+            node("a", {"amd.com/gpu": 2}, {f"metricsexporter.amd.com.gpu.{n}.state": s for n, s in AMD_STATES}),
+            pod("ml/x", "a", {"amd.com/gpu": 1}),
+        ],
+        [("device-unhealthy", "1", ["ml/x"], False)],
     ),
     "a dead plugin": ([node("a", {GPU: 0}, gfd("H100", 8, 81559)), X], [("plugin-down", None, ["ml/x"], True)]),
     "not Ready": ([node("a", {GPU: 2}, ready="Unknown"), X], [("not-ready", None, ["ml/x"], True)]),

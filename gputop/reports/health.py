@@ -1,5 +1,6 @@
 """What is wrong with the GPUs, and which pods are on them."""
 
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
@@ -24,6 +25,7 @@ _XIDS = {
     119: "the GSP timed out",
     120: "GSP error",
 }
+_AMD_STATE = re.compile(r"metricsexporter\.amd\.com\.gpu\.(\d+)\.state")
 _UNSEEN = ("dra-unread", "incomplete-pool", "no-device-object")
 
 
@@ -69,7 +71,7 @@ def _of_node(info: NodeInfo) -> Iterator[Finding]:
         if condition.type == "XidCriticalError" and condition.status == "True":
             reason = f" ({condition.reason})" if condition.reason else ""
             yield whole_node("xid", f"the node has the condition XidCriticalError{reason}", False)
-    named = list(_of_devices(info))
+    named = [*_of_devices(info), *_of_labels(info)]
     yield from named
     yield from _of_pod_status(info, named)
     if message := _withdrawn(info):
@@ -111,6 +113,17 @@ def _of_devices(info: NodeInfo) -> Iterator[Finding]:
         if device.id and not device.healthy and device.id not in explained:
             message = "the card is reported unhealthy" + (f": {device.fault}" if device.fault else "")
             yield _on_device(info, device, "device-unhealthy", message, device.id)
+
+
+def _of_labels(info: NodeInfo) -> Iterator[Finding]:
+    """AMD's exporter labels the node, so its verdict needs no metrics. It numbers the cards as in its series."""
+    for key, state in info.labels.items():
+        if state == "unhealthy" and (card := _AMD_STATE.fullmatch(key)):
+            reading = next((reading for reading in info.readings or () if reading.id == card[1]), None)
+            sure = reading.pods if reading else []
+            unsure = reading.maybe_pods if reading else [allocation.pod.full_name for allocation in info.allocations]
+            pods, message = _if_known(info, (*sure, *unsure)), "AMD's exporter has labelled the card unhealthy"
+            yield Finding(info.name, card[1], "device-unhealthy", message, pods, not unsure)
 
 
 def _on_device(info: NodeInfo, device: Device, code: str, message: str, name: str) -> Finding:
