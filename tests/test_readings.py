@@ -190,6 +190,12 @@ def test_a_nodes_sums_are_unknown_if_a_card_is_silent(saved):
     assert row(dcgm("a", 0, **FULL))["gpuDutyCycle"] == ""
 
 
+def test_a_pods_silent_card_is_not_passed_over(saved):
+    objects = [node("a", {GPU: 4}), pod("ml/train", "a", {GPU: 2})]
+    page = saved(dcgm("a", 0, "ml/train", GPU_UTIL=0))
+    assert " 0%,<unknown> " in run("pods", "--metrics-from", page, objects=objects).stdout
+
+
 def test_details_have_arenas_columns(saved):
     shown = run("nodes", "-d", "--metrics-from", saved(PAGE), objects=CLUSTER).stdout
     rows = [" ".join(text.split()) for text in shown.splitlines()]

@@ -59,7 +59,8 @@ def _measured_entry(holder: Holder) -> Document:
 def _usage_cell(place: int, holder: Holder) -> Cell:
     """Utilisation is given for each card, since a mean would hide the one that waits."""
     if place == 0 and (found := pod_readings(holder.info, holder.allocation)):
-        return ",".join(readings.percentage(own.utilization) for own, _ in found)
+        rest = [] if holder.info and holder.pod.full_name in holder.info.located else [UNKNOWN]
+        return ",".join([readings.percentage(own.utilization) for own, _ in found] + rest)
     return readings.usage_cells(pod_usage(holder.info, holder.allocation))[place]
 
 
