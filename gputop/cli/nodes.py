@@ -38,7 +38,7 @@ model_flag = click.option(
 @flags.selector_flag("nodes")
 @flags.node_selector_flag
 @model_flag
-@click.option("--min-free", type=click.IntRange(0), metavar="N", help="Only nodes with N whole cards free.")
+@click.option("--min-free", type=flags.COUNT, metavar="N", help="Only nodes with N whole cards free.")
 @click.option("-L", "--label-columns", metavar="KEYS", multiple=True, help="Show these node labels, comma-separated.")
 @click.option(
     "--sort-by", type=flags.one_of("key", SORT_KEYS), help=f"{', '.join(SORT_KEYS)}. Figures go largest first."
