@@ -8,7 +8,12 @@ from gputop.sources.demo.build import container, node, pod
 from tests.helpers import dump, run_json
 
 GPU = "nvidia.com/gpu"
+HOST, ZONE = "kubernetes.io/hostname", "topology.kubernetes.io/zone"
 OTHERS = [pod(f"{namespace}/idle", None) for namespace in "abc"]  # so that a dump is taken to be complete
+
+
+def gpu_nodes(*sizes, zones="aaaa"):
+    return [node(f"n{n}", {GPU: size}, {HOST: f"n{n}", ZONE: zones[n]}) for n, size in enumerate(sizes)]
 
 
 def milli_node(name, cards, cpu=64, model="T4"):

@@ -35,12 +35,15 @@ class Causes:
         self._emptied = [board.catalog.store.stock(info, emptied=True) for info in board.infos]
         self._sizes = {name: board.sizes(name) for name in board.left}
 
-    def of(self, request: Request, packing: Packing, within: Mask | None) -> Cause:
+    def lasting(self, request: Request) -> Cause | None:
         if request not in self._lasting:
             self._lasting[request] = self._never(request)
-        cause, serving = self._lasting[request]
-        if cause:
+        return self._lasting[request][0]
+
+    def of(self, request: Request, packing: Packing, within: Mask | None) -> Cause:
+        if cause := self.lasting(request):
             return cause
+        serving = self._lasting[request][1]
         want, closed = request.choice.want, request.choice.closed
         roomy = packing.with_room(self._board.choice(0, want, closed))
         if within is not None:
