@@ -71,7 +71,7 @@ def _clear_for(ask: Ask, count: int, state: State, names: Sequence[str], packer:
         barred = any(reason.type in _NOT_FOR_WANT_OF_ROOM for reason in checks.wide(state.nodes[name]).reasons)
         victims = None if barred else _victims(ask, name, state)
         if victims is None:
-            blocked.append(entry)
+            blocked += [entry] if barred else []
         elif queue and _cost(victims, state) > max(entry[0], queue[0][0]):
             heapq.heappush(queue, (_cost(victims, state), name))
         else:
