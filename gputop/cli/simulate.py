@@ -4,6 +4,7 @@ import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
@@ -21,9 +22,12 @@ from gputop.scheduling.own import own_pods
 from gputop.scheduling.workloads import Manifests, Workload
 from gputop.simulation import inputs, simon, trace
 from gputop.simulation.outcome import Outcome
-from gputop.simulation.plan import Scenario, Simulation
+from gputop.simulation.scenario import Scenario
 from gputop.sources import saved
 from gputop.sources.snapshot import Snapshot
+
+if TYPE_CHECKING:
+    from gputop.simulation.plan import Simulation
 
 _SEED = 42
 _OWN_RATIO = 1.3
@@ -79,6 +83,8 @@ def simulate(**given: object) -> None:
         plots.require_matplotlib()
 
     scenario, words = _scenario(run, options, config)
+    from gputop.simulation.plan import Simulation  # it loads numpy
+
     simulation = Simulation(scenario)
     run.warn([*doubts(simulation.board.infos), *simulation.warnings])
     outcomes = _run_all(simulation, policies, seeds, options)
@@ -182,7 +188,9 @@ def _chosen(apps: list[simon.App], interactive: bool) -> list[simon.App]:
         raise InputError("standard input ended before --interactive had a y or an n for each app") from None
 
 
-def _run_all(simulation: Simulation, policies: Sequence[str], seeds: Sequence[int], options: _Options) -> list[Outcome]:
+def _run_all(
+    simulation: "Simulation", policies: Sequence[str], seeds: Sequence[int], options: _Options
+) -> list[Outcome]:
     runs = [(policy, seed) for policy in policies for seed in seeds]
     outcomes: list[Outcome] = []
     hidden = not sys.stderr.isatty()

@@ -1,19 +1,15 @@
-"""A simulation from start to end: a Scenario says what to place where, and a Simulation runs it."""
+"""A scenario from start to end, as often as there are policies and seeds."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
 from random import Random
 
 from msgspec.structs import replace
 
 from gputop.errors import GputopError
-from gputop.kube.pod import Pod
 from gputop.kube.policy import ResourceQuota
-from gputop.processors import Accountant
 from gputop.processors.binding import Binder
 from gputop.processors.dra.inventory import CLAIMS
-from gputop.scheduling.fragmentation import Popularity
 from gputop.scheduling.groups import Workload
 from gputop.scheduling.reads import QUOTAS
 from gputop.scheduling.unchecked import unchecked
@@ -24,21 +20,11 @@ from gputop.simulation.outcome import Outcome
 from gputop.simulation.packing import Scorer
 from gputop.simulation.policies import POLICIES
 from gputop.simulation.run import Run
+from gputop.simulation.scenario import Scenario
 from gputop.sources.snapshot import PODS, Reads, Snapshot
 from gputop.sources.trim import trim
 
 Progress = Callable[[float], None]  # told what part of a run is done
-
-
-@dataclass
-class Scenario:
-    accountant: Accountant
-    workload: Sequence[Pod | Workload]
-    then: Sequence[Workload] = ()  # placed last, in order, and not inflated
-    ratio: float | None = None  # of the cluster's GPUs, that running and new pods are to ask for together
-    shuffle: bool = False
-    greedy: bool = False
-    popularity: Popularity = field(default_factory=Popularity)
 
 
 class Simulation:
