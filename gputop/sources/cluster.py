@@ -139,7 +139,7 @@ class Reader:
     def _forbidden(self, kind: Kind[Any], version: str, deadline: float | None) -> tuple[Collections, str]:
         where = f'in namespace "{kind.namespace}"' if kind.namespace else "cluster-wide"
         refusal = f'forbidden: no permission to "list" {kind.resource} {where}'
-        advice = "deploy/clusterrole.yaml has what gputop needs"
+        advice = "gputop's deploy/ folder has read-only roles to bind"
         if kind is NODES and not self.reads.own_namespace:
             raise ClusterError(f"{refusal} at {self.client.server}; {advice}", 403)
         if self.reads.own_namespace and kind.namespaced and not kind.namespace:

@@ -1,0 +1,25 @@
+# What fit, pending, simulate and snapshot read besides clusterrole.yaml. Without it they still answer, and list
+# quotas, defaults and gangs as unchecked.
+#
+#   kubectl apply -f deploy/clusterrole-fit.yaml
+#   kubectl create clusterrolebinding gputop-fit --clusterrole=gputop-fit --group=YOUR-GROUP
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: gputop-fit
+rules:
+  - apiGroups: [""]
+    resources: [namespaces, resourcequotas, limitranges]
+    verbs: [list, watch]
+  - apiGroups: [node.k8s.io]
+    resources: [runtimeclasses]
+    verbs: [list, watch]
+  - apiGroups: [scheduling.k8s.io]
+    resources: [priorityclasses]
+    verbs: [list, watch]
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaimtemplates]
+    verbs: [list, watch]
+  - apiGroups: [scheduling.volcano.sh, scheduling.x-k8s.io]
+    resources: [podgroups]
+    verbs: [list, watch]
