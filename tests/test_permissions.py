@@ -31,7 +31,7 @@ def test_no_rights_at_all(small):
 
 
 def test_nodes_but_not_pods(small):
-    small.allow("nodes", *DRA)
+    small.allow("nodes", *DRA, "devices.scheduling.koordinator.sh")  # another test may have installed that API
     assert figures(nodes(*VIEWER)["whole"]) == (8, None, 0, None, None)
     result = run("nodes", *VIEWER)
     assert result.stdout.endswith("<unknown>/10\n")
