@@ -12,7 +12,7 @@ from gputop.model import Demand, NodeInfo
 from gputop.processors import kai
 from gputop.processors.alibaba import Alibaba
 from gputop.processors.amd_partitions import AmdPartitions
-from gputop.processors.base import Processor
+from gputop.processors.base import Binding, Processor, Record, Spelling
 from gputop.processors.dra import Dra, doubt_unseen_devices, may_claim_gpus, note_uncounted_devices
 from gputop.processors.dra.inventory import inventory
 from gputop.processors.exclusive import VENDORS, Exclusive
@@ -29,6 +29,8 @@ from gputop.processors.volcano_share import VolcanoShare
 from gputop.processors.volcano_vgpu import VolcanoVgpu
 from gputop.sources.snapshot import Reads, Snapshot
 
+_KAI = kai.Kai()
+
 # Several may describe the same cards. The first that accepts a node builds it, so they are counted once.
 PROCESSORS: tuple[Processor, ...] = (
     Virtual(),
@@ -41,7 +43,7 @@ PROCESSORS: tuple[Processor, ...] = (
     Milli(),
     Mig(),
     Replicas(),
-    kai.Kai(),
+    _KAI,
     Dra(),
     AmdPartitions(),
     KubeVirt(),
@@ -93,9 +95,15 @@ class Accountant:
 
     def demand(self, pod: Pod, info: NodeInfo) -> Demand | None:
         """What an unplaced pod would take on a node that this accountant built; None if no GPU of it."""
-        if info.mode == "exclusive" and info.node.advertises(GPU) and kai.is_fraction(pod):
-            return kai.fraction_demand(pod, info)
-        return self._builders[info.name].demand(pod, info, self.snapshot)
+        return self._serving(pod, info).demand(pod, info, self.snapshot)
+
+    def spell(self, cards: int, share: float, info: NodeInfo) -> Spelling | None:
+        """How a pod asks such a node for that share of each of so many cards."""
+        return self._builders[info.name].spell(cards, share, info)
+
+    def record(self, binding: Binding) -> Record:
+        """What the node's scheduler would write to say which cards the pod has."""
+        return self._serving(binding.pod, binding.info).record(binding, self.snapshot)
 
     def gpu_requests(self, pod: Pod) -> dict[str, int]:
         """The pod's requests that look like GPUs, for when its node is not known."""
@@ -116,6 +124,11 @@ class Accountant:
     def warnings(self) -> list[str]:
         count = self.snapshot.index(inventory).nodeless
         return [f"{count} DRA GPU devices belong to no single node, and are not counted"] if count else []
+
+    def _serving(self, pod: Pod, info: NodeInfo) -> Processor:
+        """The node's builder, but for the first KAI fraction, which turns an exclusive node into a shared one."""
+        opens = info.mode == "exclusive" and info.node.advertises(GPU) and kai.is_fraction(pod)
+        return _KAI if opens else self._builders[info.name]
 
     def _shape(self, names: tuple[str, ...]) -> tuple[list[Processor], list[str]]:
         """For nodes with these resources: the processors that might build them, and the names that look like GPUs."""

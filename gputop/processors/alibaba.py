@@ -10,7 +10,18 @@ from gputop.kube.quantity import GIB, MIB
 from gputop.kube.requests import pod_requests
 from gputop.model import Allocation, Demand, Hold, NodeInfo, NodeType, Share
 from gputop.processors import carded, labels, second_plugin
-from gputop.processors.base import Count, Processor, annotation_of, new_info, number
+from gputop.processors.base import (
+    Binding,
+    Count,
+    Processor,
+    Record,
+    Spelling,
+    annotation_of,
+    card_units,
+    new_info,
+    number,
+    units_of,
+)
 from gputop.sources.snapshot import Reads, Snapshot
 
 _MEMORY = "aliyun.com/gpu-mem"
@@ -26,6 +37,8 @@ _CARD_UNITS = "ALIYUN_COM_GPU_MEM_DEV"
 class Alibaba(Processor):
     resource_prefix = _MEMORY
     reads = Reads(annotations=frozenset((_MEMORY_BY_CARD, _CORES_BY_CARD, _INDEX, _UNITS, _CARD_UNITS)))
+    records = (_MEMORY_BY_CARD, _CORES_BY_CARD, _INDEX, _UNITS)
+    asking_labels = (_CARDS,)
 
     def can_build_node(self, node: Node, snapshot: Snapshot) -> bool:
         return node.advertises(_MEMORY)
@@ -66,6 +79,20 @@ class Alibaba(Processor):
         memory = asked.get(_MEMORY, 0) * _unit_bytes(info.node)
         shares = (Share(cards, memory / cards, cores=asked.get(_CORES, 0) / cards),)
         return Demand(carded.demanded_gpus(shares, info), shares)
+
+    def spell(self, cards: int, share: float, info: NodeInfo) -> Spelling:
+        memory = cards * units_of(share, card_units(info, _MEMORY))
+        return Spelling({_MEMORY: memory}, labels={_CARDS: str(cards)} if cards > 1 else {})
+
+    def record(self, binding: Binding, snapshot: Snapshot) -> Record:
+        ids, asked = [card.id for card, _ in binding.cards], pod_requests(binding.pod.spec)
+        keys = {_MEMORY: _MEMORY_BY_CARD, _CORES: _CORES_BY_CARD}
+        return Record({key: _spread(asked[name], ids) for name, key in keys.items() if ids and name in asked})
+
+
+def _spread(units: int, cards: list[str]) -> str:
+    each, odd = divmod(units, len(cards))
+    return msgspec.json.encode({"0": {card: each + (n < odd) for n, card in enumerate(cards)}}).decode()
 
 
 def _unit_bytes(node: Node) -> int:

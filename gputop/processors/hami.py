@@ -9,7 +9,7 @@ from gputop.kube.node import Node
 from gputop.kube.pod import Pod
 from gputop.model import Demand, Device, Hold, NodeInfo, NodeType
 from gputop.processors import labels, vgpu
-from gputop.processors.base import Amount, Count, Processor, annotation_of, new_info, number
+from gputop.processors.base import Amount, Binding, Count, Processor, Record, Spelling, annotation_of, new_info, number
 from gputop.sources.snapshot import Reads, Snapshot
 
 _DIALECT = vgpu.Dialect(
@@ -49,6 +49,7 @@ class Hami(Processor):
     reads = Reads(
         annotations=frozenset((*_REGISTER, _CORDON, _MIG, *_DIALECT.choosers)), marks=frozenset(_DIALECT.allocated)
     )
+    records = (*_DIALECT.allocated, _MIG)
 
     def can_build_node(self, node: Node, snapshot: Snapshot) -> bool:
         key = _register_key(node)
@@ -73,6 +74,12 @@ class Hami(Processor):
 
     def demand(self, pod: Pod, info: NodeInfo, snapshot: Snapshot) -> Demand | None:
         return vgpu.demand(pod, info, _DIALECT)
+
+    def spell(self, cards: int, share: float, info: NodeInfo) -> Spelling:
+        return vgpu.spell(cards, share, _DIALECT)
+
+    def record(self, binding: Binding, snapshot: Snapshot) -> Record:
+        return vgpu.record(binding, _DIALECT)
 
 
 def _nodes_served(snapshot: Snapshot) -> set[str]:

@@ -1,6 +1,9 @@
 """KAI and Run:ai fractions. The node looks exclusive: a reservation pod holds each card that fractions share."""
 
+import hashlib
 from dataclasses import replace
+
+from msgspec import structs
 
 from gputop.kube.node import Node
 from gputop.kube.pod import Pod
@@ -8,7 +11,7 @@ from gputop.kube.quantity import MIB
 from gputop.kube.requests import pod_requests
 from gputop.model import Allocation, Demand, Device, Hold, NodeInfo, NodeType, Share
 from gputop.processors import carded, labels
-from gputop.processors.base import MOST_CARDS, Processor, annotation_of, new_info, number
+from gputop.processors.base import MOST_CARDS, Binding, Processor, Record, Spelling, annotation_of, new_info, number
 from gputop.processors.replicas import GPU
 from gputop.sources.snapshot import Reads, Snapshot
 
@@ -22,6 +25,7 @@ _UUID = "run.ai/reserve_for_gpu_index"
 class Kai(Processor):
     resource_prefix = GPU
     reads = Reads(annotations=frozenset((_CARDS, _UUID)), marks=frozenset((_FRACTION, _MEMORY)))
+    records = (_UUID,)
 
     def can_build_node(self, node: Node, snapshot: Snapshot) -> bool:
         return node.advertises(GPU) and any(map(is_fraction, snapshot.pods_on(node)))
@@ -58,9 +62,37 @@ class Kai(Processor):
 
     def demand(self, pod: Pod, info: NodeInfo, snapshot: Snapshot) -> Demand | None:
         if is_fraction(pod):
-            return fraction_demand(pod, info)
+            return _fraction_demand(pod, info)
         units = pod_requests(pod.spec).get(GPU)
         return Demand(units, (Share(units, alone=True),)) if units else None
+
+    def spell(self, cards: int, share: float, info: NodeInfo) -> Spelling:
+        return (
+            Spelling(annotations={_FRACTION: str(share), _CARDS: str(cards)}) if share < 1 else Spelling({GPU: cards})
+        )
+
+    def record(self, binding: Binding, snapshot: Snapshot) -> Record:
+        groups = [_group(binding.info, grant.position) for grant in binding.grants] if is_fraction(binding.pod) else []
+        return Record(labels={f"{_GROUP}/{group}": group for group in groups})
+
+    def unbind(self, pods: list[Pod], snapshot: Snapshot) -> tuple[list[Pod], Snapshot]:
+        return list(map(_ungrouped, pods)), snapshot
+
+
+def _group(info: NodeInfo, position: int) -> str:
+    """A card that a fraction opens gets a name which no card opened in an earlier simulation has."""
+    if info.mode == "kai" and info.devices[position].id:
+        return info.devices[position].id
+    return "simulated-" + hashlib.sha256(f"{info.name}/{position}/{len(info.allocations)}".encode()).hexdigest()[:8]
+
+
+def _ungrouped(pod: Pod) -> Pod:
+    kept = {key: value for key, value in pod.labels.items() if key.partition("/")[0] != _GROUP}
+    return (
+        pod
+        if len(kept) == len(pod.labels)
+        else structs.replace(pod, metadata=structs.replace(pod.metadata, labels=kept))
+    )
 
 
 def is_fraction(pod: Pod) -> bool:
@@ -68,7 +100,7 @@ def is_fraction(pod: Pod) -> bool:
     return (_FRACTION in annotations or _MEMORY in annotations) and GPU not in pod_requests(pod.spec)
 
 
-def fraction_demand(pod: Pod, info: NodeInfo) -> Demand:
+def _fraction_demand(pod: Pod, info: NodeInfo) -> Demand:
     """This also holds on an exclusive node, which the first fraction turns into a shared one."""
     try:
         share = _share(pod)

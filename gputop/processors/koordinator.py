@@ -1,16 +1,18 @@
 """Koordinator: a Device object lists each node's cards, and 100 of any of its resources is one card."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
-from gputop.kube.meta import Object, Quantities, Slim
+from gputop.kube.meta import Metadata, Object, Quantities, Slim
 from gputop.kube.node import Node
 from gputop.kube.pod import Pod
 from gputop.kube.requests import amounts, pod_requests
 from gputop.model import Allocation, Demand, Device, Hold, NodeInfo, NodeType, Share
 from gputop.processors import carded, labels
-from gputop.processors.base import Processor, annotation_of, new_info
+from gputop.processors.base import Binding, Processor, Record, Spelling, Twin, annotation_of, new_info, units_of
 from gputop.processors.replicas import GPU
 from gputop.sources.snapshot import Kind, Reads, Snapshot
 
@@ -49,6 +51,7 @@ _DEVICES: Kind[Any] = Kind("Device", Inventory, "devices", "scheduling.koordinat
 
 class Koordinator(Processor):
     reads = Reads(kinds=(_DEVICES,), annotations=frozenset((_ALLOCATED,)))
+    records = (_ALLOCATED,)
 
     def can_build_node(self, node: Node, snapshot: Snapshot) -> bool:
         if not node.status.capacity.keys().isdisjoint(_PERCENTS):
@@ -87,6 +90,25 @@ class Koordinator(Processor):
         share = _share(pod)
         converted = frozenset((*_PERCENTS, _MEMORY, _SPREAD))
         return Demand(carded.demanded_gpus([share], info), (share,), converted) if share else None
+
+    def spell(self, cards: int, share: float, info: NodeInfo) -> Spelling:
+        return Spelling({_BOTH: cards * units_of(share, 100)} | ({_SPREAD: cards} if share < 1 else {}))
+
+    def record(self, binding: Binding, snapshot: Snapshot) -> Record:
+        entries = [{"minor": int(card.id), "resources": _held(card, share)} for card, share in binding.cards]
+        return Record({_ALLOCATED: msgspec.json.encode({"gpu": entries}).decode()} if entries else {})
+
+    def twins(self, node: Node, name: str, snapshot: Snapshot) -> Iterator[Twin]:
+        if listed := snapshot.find(_DEVICES, node.name):
+            yield _DEVICES, replace(listed, metadata=Metadata(name))
+
+
+def _held(device: Device, share: Share) -> dict[str, float]:
+    memory, cores = device.needs(share)
+    ratio = round(100 * memory, 6)
+    exact = ratio == int(ratio) or not device.memory_bytes
+    size = {_RATIO: ratio} if exact else {_MEMORY: int(memory * (device.memory_bytes or 0))}
+    return {_CORES: round(100 * cores), **size}
 
 
 def _listed(node: Node, snapshot: Snapshot) -> list[Card]:

@@ -4,7 +4,7 @@ from gputop.kube.node import Node
 from gputop.kube.pod import Pod
 from gputop.model import Allocation, Demand, NodeInfo, NodeType, Share
 from gputop.processors import carded
-from gputop.processors.base import MOST_CARDS, Processor, annotation_of, indexes, new_info, number
+from gputop.processors.base import MOST_CARDS, Binding, Processor, Record, annotation_of, indexes, new_info, number
 from gputop.sources.snapshot import Reads, Snapshot
 
 COUNT = "alibabacloud.com/gpu-count"
@@ -15,6 +15,7 @@ INDEX = "alibabacloud.com/gpu-index"
 
 class Milli(Processor):
     reads = Reads(annotations=frozenset((MODEL, INDEX)), marks=frozenset((COUNT, MILLI)))
+    records = (INDEX,)
 
     def can_build_node(self, node: Node, snapshot: Snapshot) -> bool:
         return node.capacity(MILLI) > 0
@@ -42,6 +43,12 @@ class Milli(Processor):
         except ValueError:
             return Demand(None, unchecked=(f"its {MILLI} annotation, which cannot be read",))
         return Demand(share.cards * share.memory_share, (share,), frozenset((MILLI, COUNT))) if share else None
+
+    def spell(self, cards: int, share: float, info: NodeInfo) -> None:
+        """A trace is written in this dialect already."""
+
+    def record(self, binding: Binding, snapshot: Snapshot) -> Record:
+        return Record({INDEX: "-".join(card.id for card, _ in binding.cards)} if binding.grants else {})
 
 
 def _share(pod: Pod, among: frozenset[str] | None = None) -> Share | None:

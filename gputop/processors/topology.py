@@ -1,15 +1,17 @@
 """Alibaba's topology-aware scheduling: whole cards, with their links in a ConfigMap."""
 
+from collections.abc import Iterator
 from typing import TypeVar
 
 import msgspec
 from msgspec.structs import replace
 
-from gputop.kube.meta import ConfigMap
+from gputop.kube.meta import ConfigMap, Metadata
 from gputop.kube.node import Node
+from gputop.kube.requests import pod_requests
 from gputop.model import Device, Hold, NodeInfo, NodeType, Topology
 from gputop.processors import labels
-from gputop.processors.base import Amount, Processor, annotation_of, indexes, new_info
+from gputop.processors.base import Amount, Binding, Processor, Record, Twin, annotation_of, indexes, new_info
 from gputop.processors.counted import Pool, count
 from gputop.processors.replicas import GPU
 from gputop.sources.snapshot import Kind, Reads, Snapshot
@@ -40,6 +42,7 @@ _MAPS = Kind(
 
 class TopologyAware(Processor):
     reads = Reads(kinds=(_MAPS,), annotations=frozenset((_GROUP, _VISIBLE)))
+    records = (_GROUP, _VISIBLE)
 
     def can_build_node(self, node: Node, snapshot: Snapshot) -> bool:
         return _is_topology(node)
@@ -64,6 +67,17 @@ class TopologyAware(Processor):
         _place_pods(info)
         _apply_health(info)
         return info
+
+    def record(self, binding: Binding, snapshot: Snapshot) -> Record:
+        idle = [device.id for device in binding.info.devices if device.offered and device.allocated == 0]
+        *earlier, own = (pod_requests(pod.spec).get(_RESOURCE, 0) for pod in (*binding.earlier, binding.pod))
+        ids = ",".join(idle[sum(earlier) :][:own])
+        return Record({_GROUP: ids, _VISIBLE: ids} if ids else {})
+
+    def twins(self, node: Node, name: str, snapshot: Snapshot) -> Iterator[Twin]:
+        if links := snapshot.index(_maps_by_node).get(node.name):
+            metadata = Metadata(f"{name}-{links.name}", links.namespace, labels=links.labels | {"nodename": name})
+            yield _MAPS, replace(links, metadata=metadata)
 
 
 def _maps_by_node(snapshot: Snapshot) -> dict[str | None, ConfigMap]:

@@ -10,7 +10,7 @@ from gputop.kube.quantity import MIB
 from gputop.kube.requests import container_requests, pod_requests
 from gputop.model import Allocation, Demand, Device, Hold, NodeInfo, Resource, Share
 from gputop.processors import carded, labels, second_plugin
-from gputop.processors.base import annotation_of, number
+from gputop.processors.base import Binding, Record, Spelling, annotation_of, number, units_of
 from gputop.processors.replicas import GPU
 from gputop.sources.snapshot import Snapshot
 
@@ -109,6 +109,19 @@ def demand(pod: Pod, info: NodeInfo, dialect: Dialect) -> Demand | None:
         return None
     # The count of cards is an advertised resource too, so the scheduler checks that one as well.
     return Demand(carded.demanded_gpus(shares, info), shares, dialect.resources - {dialect.cards})
+
+
+def spell(cards: int, share: float, dialect: Dialect) -> Spelling:
+    percent = units_of(share, 100)
+    return Spelling({dialect.cards: cards, dialect.memory_percent: percent, dialect.cores: percent})
+
+
+def record(binding: Binding, dialect: Dialect) -> Record:
+    entries = "".join(
+        f"{card.uuid},NVIDIA,{card.needs(share)[0] * (card.memory_bytes or 0) / MIB:.10g},{share.cores:g}:"
+        for card, share in binding.cards
+    )
+    return Record({dialect.allocated[0]: entries + ";"} if entries else {})
 
 
 def _narrowed(share: Share, cards: list[Device], info: NodeInfo) -> Share:

@@ -6,7 +6,17 @@ from gputop.kube.quantity import MIB
 from gputop.kube.requests import pod_requests
 from gputop.model import Allocation, Demand, NodeInfo, NodeType, Share
 from gputop.processors import carded, labels, second_plugin
-from gputop.processors.base import Processor, annotation_of, indexes, new_info
+from gputop.processors.base import (
+    Binding,
+    Processor,
+    Record,
+    Spelling,
+    annotation_of,
+    card_units,
+    indexes,
+    new_info,
+    units_of,
+)
 from gputop.sources.snapshot import Reads, Snapshot
 
 _NUMBER = "volcano.sh/gpu-number"
@@ -18,6 +28,7 @@ _UNHEALTHY = "volcano.sh/gpu-unhealthy-ids"
 class VolcanoShare(Processor):
     resource_prefix = "volcano.sh/gpu-"
     reads = Reads(annotations=frozenset((_INDEX, _UNHEALTHY)))
+    records = (_INDEX,)
 
     def can_build_node(self, node: Node, snapshot: Snapshot) -> bool:
         return node.advertises(_NUMBER) or node.advertises(_MEMORY)
@@ -47,6 +58,13 @@ class VolcanoShare(Processor):
     def demand(self, pod: Pod, info: NodeInfo, snapshot: Snapshot) -> Demand | None:
         share = _share(pod)
         return Demand(carded.demanded_gpus([share], info), (share,)) if share else second_plugin.demand(pod, info)
+
+    def spell(self, cards: int, share: float, info: NodeInfo) -> Spelling:
+        memory = units_of(share, card_units(info, _MEMORY)) if cards == 1 and share < 1 else 0
+        return Spelling({_MEMORY: memory} if memory else {_NUMBER: cards})
+
+    def record(self, binding: Binding, snapshot: Snapshot) -> Record:
+        return Record({_INDEX: ",".join(card.id for card, _ in binding.cards)} if binding.grants else {})
 
 
 def _share(pod: Pod) -> Share | None:

@@ -4,7 +4,7 @@ from gputop.kube.node import Node
 from gputop.kube.pod import Pod
 from gputop.model import Demand, Device, NodeInfo, NodeType
 from gputop.processors import second_plugin, vgpu
-from gputop.processors.base import Processor, annotation_of, new_info, number
+from gputop.processors.base import Binding, Processor, Record, Spelling, annotation_of, new_info, number
 from gputop.sources.snapshot import Reads, Snapshot
 
 _DIALECT = vgpu.Dialect(
@@ -23,6 +23,7 @@ _REGISTER = "volcano.sh/node-vgpu-register"
 class VolcanoVgpu(Processor):
     resource_prefix = _DIALECT.cards
     reads = Reads(annotations=frozenset((_REGISTER, *_DIALECT.allocated, *_DIALECT.choosers)))
+    records = _DIALECT.allocated
 
     def can_build_node(self, node: Node, snapshot: Snapshot) -> bool:
         registered = bool(node.annotations.get(_REGISTER))
@@ -37,6 +38,12 @@ class VolcanoVgpu(Processor):
 
     def demand(self, pod: Pod, info: NodeInfo, snapshot: Snapshot) -> Demand | None:
         return vgpu.demand(pod, info, _DIALECT) or second_plugin.demand(pod, info)
+
+    def spell(self, cards: int, share: float, info: NodeInfo) -> Spelling:
+        return vgpu.spell(cards, share, _DIALECT)
+
+    def record(self, binding: Binding, snapshot: Snapshot) -> Record:
+        return vgpu.record(binding, _DIALECT)
 
 
 def _card(index: int, entry: str) -> Device:

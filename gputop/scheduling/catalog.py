@@ -83,7 +83,7 @@ class Catalog:
     def _new_want(self, pod: Pod) -> Want | None:
         demands, draws, units = [], [], list[Amounts]()
         for info, known in self._examples:
-            spelled = respelled(pod, info)
+            spelled = respelled(pod, info, self._accountant)
             demand, requests = self._accountant.demand(spelled, info), pod_requests(spelled.spec)
             demands.append(demand)
 

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 from gputop.kube.requests import Amounts
 from gputop.model import Demand, Device, NodeInfo, Share
-from gputop.processors.base import MOST_CARDS
-from gputop.processors.binding import Grant, parted_share
+from gputop.processors.base import MOST_CARDS, Grant
+from gputop.processors.dra.cards import parted_share
 from gputop.scheduling import cards as room
 from gputop.scheduling.cards import Chosen
 

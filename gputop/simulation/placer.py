@@ -60,7 +60,7 @@ class Placer:
         for node in self._packing.candidates(request, within):
             if state is None:
                 return Placed(member.pod, self._packing.place(request, node), None)
-            there, spelled = state.nodes[infos[node].name], respelled(member.pod, infos[node])
+            there, spelled = state.nodes[infos[node].name], respelled(member.pod, infos[node], self._board.accountant)
             ask = member.request.ask if spelled is member.pod else self._board.ask(spelled)
             if ask not in checks:
                 checks[ask] = Checks(ask, state)

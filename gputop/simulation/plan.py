@@ -104,7 +104,7 @@ class Simulation:
     def end_state(self, reads: Reads) -> Snapshot:
         """The cluster after the last run, with the placed pods bound to their nodes and cards."""
         board = self.board
-        snapshot, binder = board.accountant.snapshot, Binder(board.accountant.snapshot)
+        snapshot, binder = board.accountant.snapshot, Binder(board.accountant)
         pods = {pod.key: pod for pod in snapshot.pods}
         placed = self._last.placed if self._last else []
         copies, numbers = Counter(each.pod.key for each in placed), Counter[tuple[str, str]]()

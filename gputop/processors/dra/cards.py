@@ -90,6 +90,15 @@ def group_cards(devices: list[Listed]) -> list[Card]:
     return cards
 
 
+def parted_share(device: Device) -> float:
+    """How much of a card its held parts take."""
+    if not any(map(device.has_room_for, device.parts)):
+        return 1
+    used = {name: sum(part.consumes.get(name, 0) for part in device.parts if part.held) for name in device.counters}
+    totals = {name: left + used[name] for name, left in device.counters.items()}
+    return min(1, max(_shares(used, totals).values(), default=1))
+
+
 def looks_partitioned(device_name: str) -> bool:
     return "-mig-" in device_name
 

@@ -1,6 +1,7 @@
 """Nodes whose GPUs a DRA driver publishes."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import replace
 
 from gputop.kube import dra
@@ -10,8 +11,8 @@ from gputop.kube.quantity import parse
 from gputop.kube.requests import pod_requests
 from gputop.model import Allocation, Demand, Hold, IdleClaim, NodeInfo, NodeType, Resource, Share, known_sum
 from gputop.processors import carded, labels
-from gputop.processors.base import MOST_CARDS, Processor, new_info
-from gputop.processors.dra import classes
+from gputop.processors.base import MOST_CARDS, Binding, Processor, Record, Spelling, Twin, new_info
+from gputop.processors.dra import classes, written
 from gputop.processors.dra.cards import Card, group_cards, looks_partitioned
 from gputop.processors.dra.inventory import CLAIMS, CLASSES, SLICES, TAINT_RULES, Listed, inventory, vendor_of
 from gputop.sources.snapshot import Reads, Snapshot
@@ -69,6 +70,25 @@ class Dra(Processor):
             return None
         advertised = {name for name in info.node.status.capacity if info.node.capacity(name)}
         return classes.demand(pod, snapshot.index(_cards_by_node).get(info.name, []), snapshot, advertised)
+
+    def spell(self, cards: int, share: float, info: NodeInfo) -> Spelling | None:
+        requests = {classes._IMPLICIT + r.name: cards for r in info.resources[:1] if "[" not in r.name}
+        return Spelling(requests) if requests else None
+
+    def record(self, binding: Binding, snapshot: Snapshot) -> Record:
+        spec, info = binding.pod.spec, binding.info
+        by_plugin = not spec.resource_claims and any(info.node.capacity(n) for n in pod_requests(spec) if "/" in n)
+        if by_plugin or not binding.grants:
+            return Record()
+        return Record(claim=written.claim(binding, snapshot.index(_cards_by_node)[info.name]))
+
+    def unbind(self, pods: list[Pod], snapshot: Snapshot) -> tuple[list[Pod], Snapshot]:
+        return written.with_templates(pods, snapshot)
+
+    def twins(self, node: Node, name: str, snapshot: Snapshot) -> Iterator[Twin]:
+        return (
+            (SLICES, written.moved(each, name)) for each in snapshot.all(SLICES) if each.spec.node_name == node.name
+        )
 
 
 def doubt_unseen_devices(info: NodeInfo, snapshot: Snapshot) -> None:

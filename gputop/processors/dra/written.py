@@ -1,0 +1,62 @@
+"""The DRA objects that a simulation makes up: claims, templates and slices."""
+
+import hashlib
+
+import msgspec
+from msgspec.structs import replace
+
+from gputop.kube import dra
+from gputop.kube.meta import Metadata
+from gputop.kube.pod import Pod, PodClaim
+from gputop.processors.base import Binding
+from gputop.processors.dra.cards import Card
+from gputop.processors.dra.inventory import CLAIMS, TEMPLATES
+from gputop.sources.snapshot import Snapshot
+
+
+def claim(binding: Binding, cards: list[Card]) -> dra.ResourceClaim:
+    """One that holds what the pod was granted of the node's cards."""
+    pod, by_id = binding.pod, {card.device.id: card for card in cards}
+    results: list[dra.Result] = []
+    requests: list[dra.DeviceRequest] = []
+    for grant in binding.grants:
+        parts = by_id[binding.info.devices[grant.position].id].parts
+        key = next(key for key, part in parts.items() if grant.part in (None, part.id))
+        memory: dict[str, str | int | float] = {"memory": round(grant.share.memory_bytes)}
+        results.append(dra.Result(*key, consumed_capacity=memory if grant.share.memory_bytes else {}))
+        requests.append(dra.DeviceRequest(f"gpu-{len(requests)}", dra.ExactRequest(key[0], count=1)))
+    held = dra.ClaimAllocation(dra.Results(tuple(results)))
+    status = dra.ResourceClaimStatus(held, (dra.Consumer("pods", pod.name),))
+    metadata = Metadata(f"{pod.name}-simulated-gpus", pod.namespace)
+    return dra.ResourceClaim(metadata, dra.ClaimSpec(dra.DeviceClaim(tuple(requests))), status)
+
+
+def with_templates(pods: list[Pod], snapshot: Snapshot) -> tuple[list[Pod], Snapshot]:
+    """The pods with a template in place of each claim, so that copies get claims of their own."""
+    templates: dict[tuple[str, str], dra.ResourceClaimTemplate] = {}
+
+    def templated(pod: Pod, entry: PodClaim) -> PodClaim:
+        made = {status.name: status.resource_claim_name for status in pod.status.resource_claim_statuses}
+        found = snapshot.find(CLAIMS, entry.resource_claim_name or made.get(entry.name, ""), pod.namespace)
+        if found is None:
+            return entry
+        name = "claim-" + hashlib.sha256(msgspec.json.encode(found.spec)).hexdigest()[:12]
+        template = dra.ResourceClaimTemplate(Metadata(name, pod.namespace), dra.TemplateSpec(found.spec))
+        templates[template.key] = template
+        return PodClaim(entry.name, resource_claim_template_name=name)
+
+    def fresh(pod: Pod) -> Pod:
+        claims = tuple(templated(pod, entry) for entry in pod.spec.resource_claims)
+        return replace(pod, spec=replace(pod.spec, resource_claims=claims))
+
+    pods = [fresh(pod) if pod.spec.resource_claims else pod for pod in pods]
+    if not templates:
+        return pods, snapshot
+    kept = {template.key: template for template in snapshot.all(TEMPLATES)}
+    return pods, snapshot.with_objects(TEMPLATES, (kept | templates).values())
+
+
+def moved(found: dra.ResourceSlice, node: str) -> dra.ResourceSlice:
+    """A slice of the same devices for another node."""
+    spec = replace(found.spec, node_name=node, pool=replace(found.spec.pool, name=f"{node}/{found.spec.pool.name}"))
+    return replace(found, metadata=Metadata(f"{node}-{found.name}"), spec=spec)
