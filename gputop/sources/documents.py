@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, TypeVar
@@ -91,7 +92,16 @@ def read_documents(paths: Iterable[str]) -> Iterator[Document]:
         yield from parse_documents(read_utf8(path), shown_name(path))
 
 
-def parse_documents(data: bytes, name: str) -> Iterator[Document]:
+def parse_documents(data: bytes, name: str) -> Iterable[Document]:
+    # A large dump is nearly always one JSON list, and knowing that spares three passes over it.
+    with suppress(msgspec.DecodeError, ValueError, RecursionError):
+        whole = Document(name, _decoder(Header).decode(data), Raw(data))
+        if whole.is_list:
+            return [whole]
+    return _several_documents(data, name)
+
+
+def _several_documents(data: bytes, name: str) -> Iterator[Document]:
     try:
         if b"\n==== START logs for container " in data:
             data = b"".join(_without_logs(data))
