@@ -350,3 +350,58 @@ def test_a_pod_gets_the_default_tolerations_of_a_node_that_is_down():
     )
     assert reasons(fit([down], job(1, {GPU: 1}))) == {"n": ["not-ready"]}
     assert fit([down], job(1, {GPU: 1}, tolerations=[{"operator": "Exists", "effect": "NoSchedule"}]))["fits"]
+
+
+def test_gpus_are_held_to_a_limit_range_and_do_not_take_its_default():
+    objects = [node("n"), limit_range(max={GPU: "2"})]
+    assert fit(objects, "--gpus", 1, "--max")["maxCopies"] == 8
+    assert fit(objects, "--gpus", 4)["cause"] == "limit-range"
+
+
+def test_quota_binds_flags_on_shared_cards_or_is_unchecked():
+    objects = [
+        hami_node("n"),
+        quota({f"requests.{GPU}": "1", "requests.nvidia.com/gpumem": "1", "count/jobs.batch": "9"}),
+    ]
+    for flags in (("--gpus", 1), ("--share-memory", "1Gi")):
+        answer = fit(objects, *flags, "--max")
+        assert answer["maxCopies"] == 1
+        assert [note.split()[0] for note in answer["unchecked"]] == ["count/jobs.batch", "requests.nvidia.com/gpumem"]
+
+
+def test_gpus_keeps_room_for_a_nominated_pod():
+    objects = [node("n"), pod("next", None, {GPU: 6}, status={"nominatedNodeName": "n"})]
+    assert fit(objects, "--gpus", 1, "--max")["maxCopies"] == 2
+    assert reasons(fit(objects, "--gpus", 4)) == {"n": ["gpu"]}
+
+
+def test_a_negative_request_is_refused():
+    assert fit(ZONES, job(1, {GPU: -1}))["cause"] == "invalid"
+
+
+@pytest.mark.parametrize(
+    ("more", "word"),
+    [
+        ({"volumes": [{"name": "d", "gcePersistentDisk": {"pdName": "d"}}]}, "volumes"),
+        ({"annotations": {"alpha.jobset.sigs.k8s.io/exclusive-topology": ZONE}}, "exclusive"),
+    ],
+)
+def test_fields_that_are_not_read_are_unchecked(more, word):
+    assert word in fit(ZONES, job(1, {GPU: 1}, **more))["unchecked"][0]
+
+
+def test_a_ray_job_on_a_running_cluster_needs_no_room():
+    answer = fit(ZONES, manifest("ray.io/v1", "RayJob", "r", {"clusterSelector": {"ray.io/cluster": "c"}}))
+    assert (answer["fits"], answer["requested"]) == (True, 0)
+
+
+@pytest.mark.parametrize(
+    ("wanted", "cause", "words"),
+    [
+        (["--gpus", 1], "fragmented", "1 GPU is free, but no node has more than 0 whole and a pod needs 1"),
+        (["--gpus", 2, "--share-memory", "16Gi"], "no-capacity", "needs 16Gi on each of 2 cards"),
+    ],
+)
+def test_parts_of_cards_are_added_up_against_all_that_a_pod_needs(wanted, cause, words):
+    answer = fit([hami_node("n"), *(hami_pod(f"p{card}", "n", card, 12288) for card in range(2))], *wanted)
+    assert answer["cause"] == cause and words in answer["message"]

@@ -1,7 +1,9 @@
+import random
+
 import pytest
 
 from gputop.scheduling import search, yunikorn
-from gputop.sources.demo.build import pod
+from gputop.sources.demo.build import container, pod
 from tests.helpers import dump, error
 from tests.jobs import (
     GPU,
@@ -36,7 +38,58 @@ def test_a_volcano_job_is_all_or_nothing():
 
 def test_a_gang_starts_with_its_minimum_though_not_all_of_it_fits():
     answer = fit(TWO, volcano_job((5, template({GPU: 4})), minAvailable=3))
-    assert (*outcome(answer), answer["gangs"][0]["starts"]) == (False, 5, 4, True)
+    assert (*outcome(answer), answer["gangs"][0]["starts"]) == (True, 5, 4, True)
+    assert answer["message"] == "4 of 5 pods on 2 nodes, enough to start; 1 would wait"
+
+
+def test_spare_members_leave_room_for_other_workloads_which_must_fit_whole():
+    gang = volcano_job((5, template({GPU: 4})), minAvailable=2)
+    answer = fit(TWO, gang, job(2, {GPU: 4}, "other"))
+    assert outcome(answer) == (True, 7, 4) and {"Job/other"} < {each["group"] for each in answer["placements"]}
+    assert fit(TWO, gang, job(3, {GPU: 4}, "other"))["fits"] is False
+
+
+@pytest.mark.parametrize(("least", "expected"), [(2, (True, 10, 2)), (3, (False, 10, 0)), (4, (False, 10, 0))])
+def test_a_minimum_is_made_up_from_any_roles_and_room_is_freed_for_it_alone(least, expected):
+    gang = volcano_job((1, template({GPU: 4})), (9, template({GPU: 4})), minAvailable=least)
+    answer = fit([*TWO, pod("x", "a", {GPU: 8})], gang)
+    assert outcome(answer) == expected and len(answer["toFree"]) == (not answer["fits"])
+
+
+def test_a_minimum_that_only_a_mixture_of_roles_makes_up():
+    roles = [(3, template({GPU: gpus, "cpu": cpu})) for gpus, cpu in ((3, 1), (1, 30))]
+    assert outcome(fit([node("n", 8, size={"cpu": 62})], volcano_job(*roles, minAvailable=4))) == (True, 6, 4)
+
+
+def test_new_pods_of_a_gang_that_runs_already_must_all_fit():
+    marks = {"labels": {"scheduling.x-k8s.io/pod-group": "g"}}
+    group = manifest("scheduling.x-k8s.io/v1alpha1", "PodGroup", "g", {"minMember": 2}, namespace="default")
+    assert (
+        fit([*TWO, *(pod(on, on, {GPU: 8}, **marks) for on in "ab")], group, job(1, {GPU: 1}, **marks))["fits"] is False
+    )
+
+
+def test_a_task_with_no_minimum_of_its_own_needs_all_its_replicas():
+    gang = volcano_job((1, template({GPU: 9})), (4, template({GPU: 1})), minAvailable=3)
+    gang["spec"]["tasks"][1]["minAvailable"] = 2
+    assert outcome(fit(TWO, gang)) == (False, 5, 0)
+
+
+def test_a_larger_placeholder_is_no_container_of_the_pod():
+    quota = manifest("v1", "ResourceQuota", "q", {"hard": {"requests.cpu": "100"}}, namespace="default")
+    sizes = {"limits": [{"type": "Container", "min": {"cpu": "1"}}]}
+    wanted = job(4, {GPU: 1, "cpu": 1}, annotations=task_groups(WORKERS))
+    assert fit([*TWO, quota, manifest("v1", "LimitRange", "l", sizes, namespace="default")], wanted)["fits"]
+
+
+def test_an_init_container_does_not_hide_a_larger_placeholder():
+    marks = task_groups(WORKERS | {"minResource": {GPU: 5}})
+    assert not fit(TWO, job(4, {GPU: 1}, annotations=marks, initContainers=[container({GPU: 4}, "init")]))["fits"]
+
+
+def test_a_task_group_does_not_override_the_node_selector_of_its_pod():
+    marks = task_groups(WORKERS | {"nodeSelector": {ZONE: "a"}})
+    assert fit(TWO, job(4, {GPU: 4}, annotations=marks, nodeSelector={ZONE: "b"}))["cause"] == "selector"
 
 
 @pytest.mark.parametrize(
@@ -171,3 +224,27 @@ def test_a_search_that_gives_up_says_so(monkeypatch):
     monkeypatch.setattr(search, "MOST_WORK", 0)
     answer = fit(ZONES, gang)
     assert (answer["fits"], answer["toFree"], answer["message"][:18]) == (None, [], "the search gave up")
+
+
+def most_that_fit(sizes, free):
+    """By trying every node, and none, for each pod."""
+    if not sizes:
+        return 0
+    ways = [(*free[:n], left - sizes[0], *free[n + 1 :]) for n, left in enumerate(free) if left >= sizes[0]]
+    return max([most_that_fit(sizes[1:], free), *(1 + most_that_fit(sizes[1:], way) for way in ways)])
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_a_minimum_starts_just_when_some_choice_of_members_has_room(seed):
+    rng = random.Random(seed)
+    free = tuple(rng.randint(1, 8) for _ in range(2))
+    tasks = [(rng.randint(1, 3), rng.randint(1, 5)) for _ in range(3)]
+    sizes = [gpus for count, gpus in tasks for _ in range(count)]
+    least = rng.randint(1, len(sizes))
+    gang = volcano_job(*((count, template({GPU: gpus})) for count, gpus in tasks), minAvailable=least)
+    answer = fit([node(f"n{n}", gpus) for n, gpus in enumerate(free)], gang)
+    assert answer["fits"] is (most_that_fit(sizes, free) >= least)
+    assert answer["placed"] >= least if answer["fits"] else answer["placed"] == 0
+    for n, gpus in enumerate(free):
+        here = [each for each in answer["placements"] if each["node"] == f"n{n}"]
+        assert sum(tasks[int(each["group"][-1])][1] * each["podCount"] for each in here) <= gpus

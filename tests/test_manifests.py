@@ -50,7 +50,7 @@ def groups(*objects):
         ),
         ("ray.io/v1", "RayCluster", RAY, [1, 4, 3, 0]),
         ("ray.io/v1", "RayJob", {"rayClusterSpec": RAY, "submitterPodTemplate": POD["template"]}, [1, 4, 3, 0, 1]),
-        ("ray.io/v1", "RayJob", {"rayClusterSpec": RAY, "clusterSelector": {"a": "b"}}, []),
+        ("ray.io/v1", "RayJob", {"rayClusterSpec": RAY, "clusterSelector": {"a": "b"}}, [0]),
         ("batch.volcano.sh/v1alpha1", "Job", {"tasks": [{"replicas": 2, **POD}, POD]}, [2, 0]),
         ("example.com/v1", "Job", POD, []),
     ],
@@ -58,7 +58,7 @@ def groups(*objects):
 def test_pods_at_once(version, kind, spec, counts):
     found = groups(manifest(version, kind, "x", spec))
     assert [group.count for group in found] == counts
-    assert all(group.pod.namespace == "team" and group.pod.spec.containers for group in found)
+    assert all(group.pod.namespace == "team" and group.pod.spec.containers for group in found if group.count)
 
 
 def test_an_object_given_twice_is_its_last_copy():

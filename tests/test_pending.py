@@ -137,3 +137,14 @@ def test_a_live_pod_group_is_read(plane):
         assert [each["cause"] for each in run_json("pending", "--consistent")["pods"]] == ["gang", "gang"]
     finally:
         plane.clear("/apis/scheduling.x-k8s.io/v1alpha1/podgroups")
+
+
+def test_a_pod_that_fits_says_what_was_not_checked():
+    objects = [*BUSY, pod("w", None, {GPU: 1}, labels={"scheduling.x-k8s.io/pod-group": "g"})]
+    assert pending(objects)[0]["unchecked"] == ['the size of PodGroup "g", which was not found']
+    assert "not checked: the size of PodGroup" in run("pending", objects=objects).stdout
+
+
+def test_a_pod_that_has_a_node_but_has_not_started_is_named_in_a_warning():
+    result = run("pending", objects=cluster(node("n"), pod("pulling", "n", {GPU: 1}, status={"phase": "Pending"})))
+    assert "default/pulling" in result.stderr and "pulling" not in result.stdout

@@ -7,6 +7,7 @@ from gputop.cli import flags
 from gputop.cli.invocation import Invocation
 from gputop.kube.selectors import LabelSelector
 from gputop.processors import Accountant
+from gputop.render.cells import plural
 from gputop.render.pending import pending_view
 from gputop.render.view import View
 from gputop.scheduling import pending as scheduling
@@ -39,6 +40,11 @@ def pending(details: bool, selector: LabelSelector | None) -> None:
         elif not waiting:
             view.warnings.append(
                 "no GPU pod is waiting" + (f' in namespace "{run.namespace}"' if run.namespace else "")
+            )
+        if bound := scheduling.starting(accountant, lambda pod: run.lists(pod, selector)):
+            view.warnings.append(
+                f"not listed: {plural(len(bound), 'GPU pod')} with a node but not started yet, "
+                f"such as {bound[0].full_name}; see gputop pods"
             )
         return view
 

@@ -68,7 +68,7 @@ def _lines(fit: Fit, details: bool, style: Style) -> list[str]:
 
     placements = [[word(group), node, str(count)] for (group, node), count in sorted(fit.placements.items())]
     placed = table(["GROUP", "NODE", "PODS"], placements) if fit.fits or details else []
-    reasons = by_reason(fit.nodes, style, details) if fit.nodes and (details or not fit.fits) else []
+    reasons = by_reason(fit.nodes, style, details) if fit.nodes and (details or fit.waiting or not fit.fits) else []
     if not style.headers:
         return placed if fit.fits else reasons
     victims = [

@@ -51,6 +51,8 @@ def _table(pods: Sequence[Waiting], now: datetime, style: Style) -> list[str]:
         if style.headers and waiting.scheduler_message:
             said = waiting.scheduler_message.partition(" preemption: ")[0]
             lines.append(f"  scheduler: {safe(said)}")
+        if style.headers and waiting.finding.cause.name == "fits" and waiting.finding.unchecked:
+            lines.append(f"  not checked: {safe('; '.join(waiting.finding.unchecked))}")
     return lines
 
 

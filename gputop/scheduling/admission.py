@@ -8,8 +8,9 @@ from msgspec.structs import replace
 from gputop.kube.meta import Quantities
 from gputop.kube.pod import Container, Pod, PodSpec, Resources, Toleration
 from gputop.kube.policy import Limit
-from gputop.kube.quantity import milli
+from gputop.kube.quantity import milli, parse
 from gputop.kube.requests import Amounts, amounts, is_extended, pod_requests
+from gputop.model import Share
 from gputop.scheduling.reads import LIMIT_RANGES, PRIORITY_CLASSES, RUNTIME_CLASSES
 from gputop.scheduling.reasons import Reason, amount
 from gputop.sources.snapshot import Kind, Snapshot
@@ -44,8 +45,21 @@ def with_defaults(pod: Pod, snapshot: Snapshot) -> Pod:
     return replace(pod, spec=spec)
 
 
-def refusals(pod: Pod, snapshot: Snapshot) -> Iterator[Reason]:
-    """Why the API server would not create this pod, which has its defaults. Quota is a predicate."""
+def without_devices(pod: Pod) -> Pod:
+    """For a pod whose GPUs are given apart from it, so that a LimitRange's default does not add to them."""
+
+    def plain(sizes: Quantities) -> Quantities:
+        return {name: size for name, size in sizes.items() if not _is_card(name)}
+
+    containers = tuple(
+        replace(each, resources=Resources(plain(each.resources.limits), plain(each.resources.requests)))
+        for each in pod.spec.containers
+    )
+    return replace(pod, spec=replace(pod.spec, containers=containers))
+
+
+def refusals(pod: Pod, snapshot: Snapshot, cards: Share | None = None) -> Iterator[Reason]:
+    """Why the API server would not create this pod, which has its defaults and `cards`. Quota is a predicate."""
     spec = pod.spec
     named: dict[Kind[Any], str] = {RUNTIME_CLASSES: spec.runtime_class_name, PRIORITY_CLASSES: spec.priority_class_name}
     for kind, name in named.items():
@@ -56,11 +70,13 @@ def refusals(pod: Pod, snapshot: Snapshot) -> Iterator[Reason]:
     for container in containers:
         yield from (Reason("invalid", f'container "{container.name}" {fault}') for fault in _faults(container))
     for name, limit in _limits(pod, snapshot):
+        gpus = {each: cards.cards for each in (*limit.min, *limit.max) if _is_card(each)} if cards else {}
         if limit.type == "Pod":
-            yield from _out_of_range(name, limit, pod_requests(spec), pod_limits(spec))
+            yield from _out_of_range(name, limit, pod_requests(spec) | gpus, pod_limits(spec) | gpus)
         elif limit.type == "Container":
             for each in containers:
-                yield from _out_of_range(name, limit, amounts(each.resources.requests), amounts(each.resources.limits))
+                requests, limits = amounts(each.resources.requests), amounts(each.resources.limits)
+                yield from _out_of_range(name, limit, requests | gpus, limits | gpus)
 
 
 def pod_limits(spec: PodSpec) -> Amounts:
@@ -69,6 +85,10 @@ def pod_limits(spec: PodSpec) -> Amounts:
 
     inner = replace(spec, containers=only_limits(spec.containers), init_containers=only_limits(spec.init_containers))
     return pod_requests(replace(inner, resources=Resources(requests=spec.resources.limits)))
+
+
+def _is_card(resource: str) -> bool:
+    return resource.endswith("/gpu")
 
 
 def _limits(pod: Pod, snapshot: Snapshot) -> list[tuple[str, Limit]]:
@@ -89,7 +109,9 @@ def _defaulted(container: Container, ranges: list[Limit]) -> Container:
 def _faults(container: Container) -> Iterator[str]:
     limits = container.resources.limits
     for name, asked in container.resources.requests.items():
-        if is_extended(name) and milli(asked) % 1000:
+        if parse(asked) < 0:
+            yield f"asks for a negative amount of {name}"
+        elif is_extended(name) and milli(asked) % 1000:
             yield f"asks for {asked} of {name}, which comes only in whole units"
         elif is_extended(name) and name in limits and milli(asked) != milli(limits[name]):
             yield f"has a request for {name} that differs from its limit"

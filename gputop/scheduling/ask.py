@@ -12,6 +12,7 @@ from gputop.kube.requests import Amounts, pod_requests
 from gputop.model import NodeInfo, Share
 from gputop.processors import Accountant
 from gputop.processors.dra.classes import claims_of
+from gputop.processors.replicas import GPU
 from gputop.reports.selection import is_model
 from gputop.scheduling import admission
 from gputop.scheduling.cards import is_counted
@@ -60,6 +61,8 @@ class Ask:
     admitted: bool = False  # the pod exists, so quota and validation are behind it
 
     def __post_init__(self) -> None:
+        if self.rules.cards:
+            self.pod = admission.without_devices(self.pod)
         pod, spec, snapshot = self.pod, self.pod.spec, self.accountant.snapshot
         self.requests = pod_requests(spec) | {"pods": 1}
         self.gpu_requests = self.accountant.gpu_requests(pod)
@@ -76,7 +79,7 @@ class Ask:
         self.claim_ties = tuple((f"{pod.namespace}/{name}", NODE) for name in self.claims.shared)
         self.ties = self.claim_ties + ((self.group.topology,) if self.group and self.group.topology else ())
         self.refusals = (
-            *(() if self.admitted else dict.fromkeys(admission.refusals(pod, snapshot))),
+            *(() if self.admitted else dict.fromkeys(admission.refusals(pod, snapshot, self.rules.cards))),
             *(Reason("claim", f"{name} does not exist") for name in dict.fromkeys(self.claims.missing)),
             *(Reason("unknown", f"{name} was not read") for name in self.claims.unread),
         )
@@ -134,6 +137,9 @@ class Ask:
         size = info.memory_bytes
         gpus = share.cards * (1 if share.alone else min(1, share.memory_bytes / size) if size else 0)
         resource = next((found.name for found in info.resources if found.gpus_each == 1 and share.alone), "")
+        if not resource and not is_counted(info) and (units := info.node.capacity(GPU)):
+            # Where the node has more units than cards, they are slots, and a part of a card takes one too.
+            resource = GPU if share.alone or units > (info.total_gpus or 0) else ""
         return Need(self.requests, (share,), gpus or None, True, resource=resource)
 
 

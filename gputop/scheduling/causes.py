@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from gputop.errors import suggest
 from gputop.kube.requests import is_extended
+from gputop.model import EPSILON, Share
 from gputop.scheduling import cards as room
 from gputop.scheduling.ask import Ask
 from gputop.scheduling.reasons import Reason, Verdict, amount, counted, figure
@@ -16,7 +17,7 @@ Judged = Sequence[tuple[NodeState, Verdict]]
 _SELECTING = frozenset(("selector", "node-name", "label", "model", "gpu-memory", "claim"))
 _CLOSED = frozenset(("cordoned", "not-ready"))
 _NEIGHBOURS = frozenset(("spread", "pod-affinity", "pod-anti-affinity", "existing-anti-affinity", "topology"))
-_WHOLE = "GPU"
+_WHOLE, _ROOMY = "GPU", "cards with room"
 
 
 class Cause(NamedTuple):
@@ -130,9 +131,18 @@ def _too_large(ask: Ask, nodes: list[NodeState], state: State) -> str:
     return "no node is large enough in every resource at once, even when empty"
 
 
+class _Free(NamedTuple):
+    """What one node has free, in one unit."""
+
+    needed: float  # in one piece
+    pieces: int
+    total: float
+    largest: float
+
+
 def _lack_of_gpus(ask: Ask, state: State, selected: Judged) -> Cause:
     """Over the nodes that the pod may use. Slots, memory and cards are never added to each other."""
-    free: dict[str, list[tuple[float, float, float]]] = defaultdict(list)  # needed, free, and the largest piece
+    free: dict[str, list[_Free]] = defaultdict(list)
     barred: Counter[str] = Counter()
     for node, verdict in selected:
         kinds = {reason.type for reason in verdict.reasons}
@@ -140,7 +150,7 @@ def _lack_of_gpus(ask: Ask, state: State, selected: Judged) -> Cause:
         if not lacks:
             barred["cordoned or not Ready" if kinds & _CLOSED else "ruled out on several counts"] += 1
         elif "taint" not in kinds and not kinds & _CLOSED:
-            for unit, figures in _free_on(node, lacks[0]):
+            for unit, figures in _free_on(node, lacks[0], state.need(ask, node).shares):
                 free[unit].append(figures)
     noun = "enough GPUs" if ask.wants_gpus else "the right labels"
     aside = "".join(
@@ -148,43 +158,51 @@ def _lack_of_gpus(ask: Ask, state: State, selected: Judged) -> Cause:
     )
     if not free:
         return Cause("no-capacity", f"no node that the pod may use has room{aside}")
-    enough = {unit: sum(each[1] for each in rows) >= rows[0][0] for unit, rows in free.items()}
+    totals = {unit: sum(each.total for each in rows) for unit, rows in free.items()}
+    enough = {unit: totals[unit] + EPSILON >= rows[0].needed * rows[0].pieces for unit, rows in free.items()}
     unit = max(free, key=lambda unit: (enough[unit], unit == _WHOLE, len(free[unit])))
-    needed, total, most = free[unit][0][0], sum(each[1] for each in free[unit]), max(each[2] for each in free[unit])
+    first, total, most = free[unit][0], totals[unit], max(each.largest for each in free[unit])
 
     def told(value: float) -> str:
         return amount("memory", value) if unit == "gpu-memory" else figure(value)
 
     if unit in (_WHOLE, "gpu-share"):
         spare = f"{counted(total, 'GPU')} {'is' if total == 1 else 'are'} free"
+    elif unit == _ROOMY:
+        spare = f"{counted(total, 'card')} {'has' if total == 1 else 'have'} room"
     else:
-        spare = f"{told(total)} of {'GPU memory is' if unit == 'gpu-memory' else f'{unit} are'} free"
+        what = "GPU memory is" if unit == "gpu-memory" else f"{unit} {'is' if total == 1 else 'are'}"
+        spare = f"{told(total)} of {what} free"
     others = " on the nodes that the pod may use" if len(selected) < len(state.nodes) or _any_tainted(selected) else ""
+    needs = f"a pod needs {told(first.needed)}" + (f" on each of {first.pieces} cards" if first.pieces > 1 else "")
     if enough[unit]:
         holder = "card" if unit in ("gpu-memory", "gpu-share") else "node"
+        whole = " whole" if unit == _WHOLE and any(each.total > each.largest for each in free[unit]) else ""
         return Cause(
-            "fragmented",
-            f"{spare}{others}, but no {holder} has more than {told(most)} and a pod needs {told(needed)}{aside}",
+            "fragmented", f"{spare}{others}, but no {holder} has more than {told(most)}{whole} and {needs}{aside}"
         )
-    return Cause("no-capacity", f"{spare}{others}, and a pod needs {told(needed)}{aside}")
+    return Cause("no-capacity", f"{spare}{others}, and {needs}{aside}")
 
 
 def _any_tainted(judged: Judged) -> bool:
     return any(node.info.free_gpus and any(r.type == "taint" for r in verdict.reasons) for node, verdict in judged)
 
 
-def _free_on(node: NodeState, lack: Reason) -> Iterator[tuple[str, tuple[float, float, float]]]:
+def _free_on(node: NodeState, lack: Reason, shares: Sequence[Share]) -> Iterator[tuple[str, _Free]]:
     if not lack.total or lack.requested is None or lack.free is None:
         return
-    unit, free = lack.resource or _WHOLE, lack.free
-    cards = [card for card in node.cards if card.offered and (card.allocated or 0) < 1] if lack.type == "card" else []
-    if unit == "gpu-memory":
-        free = sum((1 - card.memory_used) * (card.memory_bytes or 0) for card in cards)
-    elif unit == "gpu-share":
-        free = sum(1 - (card.allocated or 0) for card in cards)
-    elif any(found.name == unit and found.gpus_each == 1 for found in node.info.resources):
-        unit = _WHOLE
-    yield unit, (lack.requested, free, lack.free)
+    unit, free, pieces = lack.resource or _WHOLE, lack.free, 1
+    cards = [card for card in node.cards if card.offered and (card.allocated or 0) < 1]
+    left = sum(1 - card.allocated for card in cards if card.allocated is not None)
+    if lack.type == "card":
+        pieces = shares[0].cards if len(shares) == 1 else 1
+        free = sum((1 - c.memory_used) * (c.memory_bytes or 0) for c in cards) if unit == "gpu-memory" else left
+    elif lack.type == "gpu" and not all(share.alone for share in shares):
+        unit = _ROOMY
+    elif unit == _WHOLE or any(found.name == unit and found.gpus_each == 1 for found in node.info.resources):
+        in_parts = node.info.mode != "dra" and not room.is_counted(node.info)
+        unit, free = _WHOLE, max(free, left) if in_parts else free
+    yield unit, _Free(lack.requested, pieces, free, lack.free)
 
 
 def _short(verdicts: list[Verdict]) -> str:

@@ -11,6 +11,7 @@ from gputop.processors import Accountant
 from gputop.scheduling.ask import Ask, Rules
 from gputop.scheduling.causes import diagnose, is_unsure
 from gputop.scheduling.groups import Gang, Workload
+from gputop.scheduling.minimum import enough, start, topped_up
 from gputop.scheduling.packing import Counts, Packer, is_exact, largest_first
 from gputop.scheduling.predicates import Checks, fixed
 from gputop.scheduling.reasons import Reason, counted
@@ -41,6 +42,7 @@ class Fit:
     to_free: list[Pod] = field(default_factory=list)
     most: int | None = None  # copies, if asked for
     asks_for_gpus: bool = True
+    waiting: int = 0  # pods with no room, of gangs that start without them
 
 
 def fit(
@@ -55,20 +57,27 @@ def fit(
     wanted = {ask: count for counts in parts.values() for ask, count in counts.items() if count}
     if not wanted:
         return Fit(True, "there are no pods to place", 0)
-    outcome = search(wanted, state, names)
     lacking = [(w, w.gang) for w, counts in parts.items() if w.gang and w.gang.min_member > sum(counts.values())]
-    by_size = largest_first(wanted, state)
-    focus = next((ask for ask in by_size if outcome.placed[ask] < wanted[ask]), next(iter(by_size)))
+    least, outcome = enough(parts, wanted, state, names)
+    by_size = largest_first(least, state)
+    focus = next((ask for ask in by_size if outcome.placed[ask] < least[ask]), next(iter(by_size)))
     result = Fit(False if lacking else outcome.fits, "", sum(wanted.values()), group=focus.name)
     result.asks_for_gpus = any(ask.wants_gpus or ask.pod.spec.resource_claims for ask in wanted)
     notes = [note for workload in workloads for note in workload.unchecked]
     result.unchecked = list(dict.fromkeys(notes + [note for ask in wanted for note in unchecked(ask, state, names)]))
-    result.nodes = _nodes(focus, state, None if outcome.fits else outcome.state, names)
     if result.fits:
-        final, result.gangs = outcome.state, [(workload.gang, True) for workload in workloads if workload.gang]
-        used = len({placement.node for placement in final.placements()})
-        result.message = f"{counted(result.requested, 'pod')} on {counted(used, 'node')}"
+        _, final, placed = topped_up(outcome, wanted, names)
+        waiting = Counter(wanted) - placed
+        focus = next(iter(waiting), focus)
+        result.group, result.gangs = focus.name, [(workload.gang, True) for workload in workloads if workload.gang]
+        result.nodes = _nodes(focus, state, final if waiting else None, names)
+        result.waiting = waiting.total()
+        used = counted(len({placement.node for placement in final.placements()}), "node")
+        result.message = f"{counted(result.requested, 'pod')} on {used}"
+        if waiting:
+            result.message = f"{placed.total()} of {result.message}, enough to start; {result.waiting} would wait"
     else:
+        result.nodes = _nodes(focus, state, None if outcome.fits else outcome.state, names)
         final = _as_far_as_they_go(parts, state, names, result)
         if lacking:
             workload, gang = lacking[0]
@@ -78,8 +87,8 @@ def fit(
                 f'gang "{gang.name}" needs {counted(gang.min_member, "pod")}, and the manifests make {made}'
             )
         else:
-            _explain(result, focus, wanted, outcome, names)
-            result.to_free = to_free(wanted, state, names) if result.fits is False else []
+            _explain(result, focus, least, outcome, names)
+            result.to_free = to_free(least, state, names) if result.fits is False else []
     if most:
         final = _count_copies(result, wanted, state, names) or final
     result.placements = Counter((placement.ask.name, placement.node) for placement in final.placements())
@@ -93,26 +102,6 @@ def counts_of(workload: Workload, state: State, names: Sequence[str], rules: Rul
         eligible = (bool(ask.refusals or fixed(ask, state.nodes[name].info).copies) for name in names)
         counts[ask] = sum(eligible) if group.per_node else group.count
     return counts
-
-
-def start(gang: Gang, counts: Counts, state: State, names: Sequence[str]) -> Outcome:
-    """The gang's minimum, and as many more of its pods as have room."""
-    total = sum(counts.values())
-    outcome = search(counts, state, names)
-    if outcome.fits or gang.min_member >= total:
-        return outcome if gang.min_member <= total else outcome._replace(fits=False)
-    required = {ask: min(count, ask.group.required) for ask, count in counts.items() if ask.group}
-    core = search(required, state, names)
-    if not core.fits:
-        return core
-    rest = list(largest_first({ask: count - core.placed[ask] for ask, count in counts.items()}, state).items())
-    tries = [Packer().pack(dict(order), core.state, names) for order in (rest, rest[::-1])]
-    for after, placed in tries:
-        if (placed + core.placed).total() >= gang.min_member:
-            return Outcome(True, after, placed + core.placed)
-    alone = sum(search({ask: count}, state, names, thorough=False).placed.total() for ask, count in counts.items())
-    proven = alone < gang.min_member and all(is_exact(ask, state) and not ask.affinity for ask in counts)
-    return Outcome(False if proven else None, tries[1][0], tries[1][1] + core.placed)
 
 
 def _as_far_as_they_go(parts: dict[Workload, Counts], state: State, names: Sequence[str], result: Fit) -> State:
@@ -139,6 +128,8 @@ def _nodes(ask: Ask, state: State, full: State | None, names: Sequence[str]) -> 
 
 def _explain(result: Fit, ask: Ask, wanted: Counts, outcome: Outcome, names: Sequence[str]) -> None:
     state, room = outcome.state, outcome.placed.total()
+    least = sum(wanted.values())
+    needed = f"{least} pods" if least == result.requested else f"the {least} pods that it needs to start"
     checks = Checks(ask, state)
     judged = [(node, checks.verdict(node)) for node in map(state.nodes.__getitem__, names)]
     if any(verdict.copies for _, verdict in judged):
@@ -149,7 +140,7 @@ def _explain(result: Fit, ask: Ask, wanted: Counts, outcome: Outcome, names: Seq
         best = f"{outcome.placed[ask]} of {wanted[ask]}"
         message = f"the pods must share one {ask.group.topology[1]}, and the best has room for {best}"
     elif room and any(node.copies for node in result.nodes):
-        message = f"there is room for {room} of {result.requested} pods; after them, {message}"
+        message = f"there is room for {room} of {needed}; after them, {message}"
     result.message = f"{ask.name}: {message}" if len(wanted) > 1 else message
     if outcome.fits is None:
         result.message = f"the search gave up without a placement or a proof that there is none; at best, {message}"
@@ -164,7 +155,7 @@ def _count_copies(result: Fit, wanted: Counts, state: State, names: Sequence[str
     packer, ask = Packer(), next(iter(wanted))
     if len(wanted) == 1:
         state, placed = packer.pack({ask: MOST_PODS}, state, names)
-        result.most = max(placed.total(), result.requested if result.fits else 0)
+        result.most = max(placed.total(), result.requested - result.waiting if result.fits else 0)
         exact = is_exact(ask, state) and result.most < MOST_PODS and all(n.copies is not None for n in result.nodes)
         found = result.most == placed.total()
     else:
@@ -175,6 +166,8 @@ def _count_copies(result: Fit, wanted: Counts, state: State, names: Sequence[str
                 break
             state, result.most = outcome.state, result.most + 1
             state.ties.clear()  # each copy has a domain of its own
+    if result.waiting:
+        return None
     if not result.fits:
         result.most = None if result.fits is None else result.most
         return None

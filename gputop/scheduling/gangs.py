@@ -85,7 +85,8 @@ def _workload(key: GangKey, groups: list[Group], snapshot: Snapshot) -> Workload
         return replace(own, name=name, gang=Gang(scheduler, name, max(0, least)))
     found = snapshot.find(_POD_GROUPS[scheduler], name, namespace)
     if found is None:
-        return replace(own, unchecked=(f'the size of PodGroup "{name}", which was not found',))
+        why = "could not be read" if _POD_GROUPS[scheduler] in snapshot.gaps else "was not found"
+        return replace(own, unchecked=(f'the size of PodGroup "{name}", which {why}',))
     unchecked = [f'the quota of queue "{found.spec.queue}"'] if found.spec.queue else []
     unchecked += [f'the minResources of PodGroup "{name}"'] if found.spec.min_resources else []
     tasks = dict(found.spec.min_task_member)

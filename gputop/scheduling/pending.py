@@ -14,9 +14,10 @@ from gputop.processors.dra.classes import claims_of
 from gputop.reports.holders import is_placeholder
 from gputop.scheduling.ask import Ask, Rules
 from gputop.scheduling.causes import Cause, diagnose, is_unsure
-from gputop.scheduling.fit import NodeFit, counts_of, start
+from gputop.scheduling.fit import NodeFit, counts_of
 from gputop.scheduling.gangs import GangKey, form_gangs, gang_key, running_members
-from gputop.scheduling.groups import Group
+from gputop.scheduling.groups import Group, Workload
+from gputop.scheduling.minimum import start
 from gputop.scheduling.predicates import Checks
 from gputop.scheduling.reasons import counted
 from gputop.scheduling.state import State
@@ -54,13 +55,19 @@ def pending(accountant: Accountant, listed: Callable[[Pod], bool] = lambda _: Tr
     return [Waiting(pod, finding) for pod in shown if (finding := judge.finding(pod))]
 
 
+def starting(accountant: Accountant, listed: Callable[[Pod], bool]) -> list[Pod]:
+    """GPU pods that have a node but have not started. They hold their GPUs, so no cause applies to them."""
+    bound = (pod for pod in accountant.snapshot.pods if pod.status.phase == "Pending" and pod.spec.node_name)
+    return [pod for pod in bound if listed(pod) and accountant.may_hold_gpus(pod)]
+
+
 class _Judge:
     """Pods of one shape wait for one cause, so each shape and each gang is worked out once."""
 
     def __init__(self, accountant: Accountant, waiting: list[Pod]) -> None:
         self._accountant, self._snapshot, self._state = accountant, accountant.snapshot, State(accountant)
         self._findings: dict[object, Finding | None] = {}
-        self._gangs: dict[GangKey, Cause | None] = {}
+        self._gangs: dict[GangKey, tuple[Cause | None, tuple[str, ...]]] = {}
         self._members: dict[GangKey, list[Pod]] = defaultdict(list)
         for pod in waiting:
             if key := gang_key(pod):
@@ -78,7 +85,8 @@ class _Judge:
         if finding and key and finding.cause.name == "fits":
             if key not in self._gangs:
                 self._gangs[key] = self._gang(self._members[key])
-            return replace(finding, cause=self._gangs[key] or finding.cause)
+            cause, notes = self._gangs[key]
+            return replace(finding, cause=cause or finding.cause, unchecked=finding.unchecked + notes)
         return finding
 
     def _shape(self, pod: Pod) -> bytes:
@@ -120,16 +128,19 @@ class _Judge:
             tuple(dict.fromkeys(unchecked(ask, state, state.nodes))),
         )
 
-    def _gang(self, members: list[Pod]) -> Cause | None:
-        """None where the gang could start."""
+    def _gang(self, members: list[Pod]) -> tuple[Cause | None, tuple[str, ...]]:
+        """No cause where the gang could start, and what was not checked."""
         alike: dict[bytes, list[Pod]] = defaultdict(list)
         for pod in [pod for pod in members if not is_placeholder(pod)] or members:
             alike[self._shape(pod)].append(pod)
-        groups = [Group(f"Pod/{pods[0].name}", pods[0], len(pods), "its gang") for pods in alike.values()]
+        groups = [Group(f"Pod/{pods[0].name}", pods[0], len(pods), members[0].name) for pods in alike.values()]
         try:
             workload = form_gangs(groups, self._snapshot)[0]
         except InputError as error:
-            return Cause("gang", str(error))
+            return Cause("gang", str(error)), ()
+        return self._holds_back(workload), workload.unchecked
+
+    def _holds_back(self, workload: Workload) -> Cause | None:
         gang, state, names = workload.gang, self._state.copy(), list(self._state.nodes)
         if gang is None or not gang.min_member:
             return None

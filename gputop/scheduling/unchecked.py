@@ -2,10 +2,13 @@
 
 from collections.abc import Iterable, Iterator
 
+from gputop.kube.policy import ResourceQuota
+from gputop.model import NodeInfo
 from gputop.scheduling import reads
 from gputop.scheduling.ask import Ask
 from gputop.scheduling.gangs import QUEUE
 from gputop.scheduling.predicates import fixed
+from gputop.scheduling.predicates.quota import quotas_of
 from gputop.scheduling.state import State
 
 _ADMISSION = (reads.QUOTAS, reads.LIMIT_RANGES)
@@ -27,6 +30,9 @@ def unchecked(ask: Ask, state: State, names: Iterable[str]) -> Iterator[str]:
         yield from (f"{kind.name}s, which could not be read" for kind in _ADMISSION if kind in snapshot.gaps)
         if spec.runtime_class_name and not snapshot.find(reads.RUNTIME_CLASSES, spec.runtime_class_name):
             yield f'the overhead and node selector of RuntimeClass "{spec.runtime_class_name}"'
+    for found in quotas_of(ask):
+        if counts := [name for name in found.spec.hard if name.startswith("count/") and name != "count/pods"]:
+            yield f'{", ".join(counts)} of ResourceQuota "{found.name}"'
     terms = (*ask.affinity, *ask.anti_affinity, *state.repelling)
     if not state.namespaces and any(term.namespace_selector for term in terms):
         yield "the labels of namespaces, which an affinity term selects by"
@@ -37,5 +43,17 @@ def unchecked(ask: Ask, state: State, names: Iterable[str]) -> Iterator[str]:
         elif not reasons:
             need = state.need(ask, node)
             yield from need.unchecked
+            for found in quotas_of(ask) if ask.rules.cards and need.served else ():
+                yield from _not_charged(found, need.resource, node.info)
             if need.shares and node.info.unplaced_gpus:
                 yield f"which cards of {node.name} are held or broken; the emptiest are assumed to be"
+
+
+def _not_charged(quota: ResourceQuota, charged: str, info: NodeInfo) -> Iterator[str]:
+    """Cards asked for by flags have no manifest to say which of the node's resources they would be counted in."""
+    for key in quota.spec.hard:
+        name = key.removeprefix("requests.")
+        sharing = info.by_memory and name != key and "gpu" in name and name != charged
+        vendor = any(found.name.partition("/")[0] == name.partition("/")[0] for found in info.resources)
+        if (sharing and vendor) or (info.mode == "dra" and key.endswith("/devices")):
+            yield f'{key} of ResourceQuota "{quota.name}"; give a manifest to check it'

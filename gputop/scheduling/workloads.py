@@ -6,6 +6,7 @@ for workload in manifests.workloads(snapshot):  # admitted, and formed into gang
     ...
 """
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
@@ -30,6 +31,13 @@ __all__ = ["Gang", "Group", "Manifests", "Workload", "parse_manifests", "read_ma
 Role = tuple[str, Template, int]  # a name (empty for the only one), a template and a count
 
 _CARRIED = {(kind.group, kind.name): kind for kind in (*reads.READS.kinds, CLAIMS, CLASSES)}
+_NOT_EVALUATED = {
+    "volumes: whether each disk can be attached, and on which nodes": (
+        rb'"(awsElasticBlockStore|azureDisk|cinder|csi|gcePersistentDisk|iscsi|rbd|volumeClaim|volumeClaimName)"\s*:'
+    ),
+    "exclusive placement of each job or group in a topology domain": rb'exclusive-topology"\s*:',
+    "Volcano's networkTopology": rb'"networkTopology"\s*:',
+}
 _NEW = "new"  # stands for the hash of a revision that no running pod has
 _DAEMON_TOLERATIONS = tuple(
     Toleration(f"node.kubernetes.io/{key}", "Exists", effect="NoSchedule")
@@ -102,17 +110,20 @@ def _groups(item: Document, owner: Any) -> Iterator[Group]:
     title = f"{item.kind}/{owner.name}"
     spec: WorkloadSpec = getattr(owner, "spec", WorkloadSpec())
     roles = [("", item.decode(Template), 1)] if item.kind == "Pod" else list(_ROLES[item.group, item.kind](spec))
-    if not roles and not spec.cluster_selector:
+    if not roles:
         raise InputError(f"{item.place}: {title} has no pod template")
     gang = _own_gang(item, owner.name, spec, sum(count for _, _, count in roles))
-    least = {task.name: task.min_available or 0 for task in spec.tasks}
+    least = {task.name: _task_minimum(task) for task in spec.tasks}
+    if gang and gang.min_member < sum(least.values()):
+        least = {}  # Volcano then goes by the job's minimum alone
     queue = owner.labels.get(QUEUE) or spec.queue or getattr(spec.run_policy.scheduling_policy, "queue", "")
+    queue = queue or ("default" if item.group == "batch.volcano.sh" else "")
+    unchecked = (*([f'the quota of queue "{queue}"'] if queue else ()), *_not_evaluated(item))
     for role, template, count in roles:
         name = f"{title}/{role}" if role else title
         if count and not template.spec.containers:
             raise InputError(f"{item.place}: {name} has no containers; check the indentation of its pod template")
         group = Group(name, _pod(item.kind, owner, role, template), count, title, gang=gang)
-        unchecked = (f'the quota of queue "{queue}"',) if queue else ()
         group = replace(group, required=least.get(role, 0), per_node=item.kind == "DaemonSet", unchecked=unchecked)
         key = template.metadata.annotations.get(reads.REQUIRED_TOPOLOGY)
         if key and item.kind == "LeaderWorkerSet" and count:  # Kueue admits each replica by itself
@@ -150,10 +161,19 @@ def _pod(kind: str, owner: Any, role: str, template: Template) -> Pod:
 
 def _own_gang(item: Document, name: str, spec: WorkloadSpec, pods: int) -> Gang | None:
     if item.group == "batch.volcano.sh":
-        each = (task.replicas or 0 if task.min_available is None else task.min_available for task in spec.tasks)
-        return Gang("volcano", name, spec.min_available or sum(each))
+        return Gang("volcano", name, spec.min_available or sum(map(_task_minimum, spec.tasks)))
     policy = spec.run_policy.scheduling_policy
     return Gang("kubeflow", name, policy.min_available or pods) if policy else None
+
+
+def _task_minimum(task: Replicated) -> int:
+    return task.replicas or 0 if task.min_available is None else task.min_available
+
+
+def _not_evaluated(item: Document) -> Iterator[str]:
+    """Going by the object's text, since the structs keep only the fields that are evaluated."""
+    text = bytes(item.data)
+    return (note for note, key in _NOT_EVALUATED.items() if re.search(key, text))
 
 
 def _replicas(spec: WorkloadSpec) -> list[Role]:
@@ -182,8 +202,7 @@ def _ray(head: Replicated, workers: Iterable[Replicated]) -> Iterator[Role]:
 def _ray_job(spec: WorkloadSpec) -> Iterator[Role]:
     if not spec.cluster_selector:
         yield from _ray(spec.ray_cluster_spec.head_group_spec, spec.ray_cluster_spec.worker_group_specs)
-    if spec.submitter_pod_template:
-        yield "submitter", spec.submitter_pod_template, 1
+    yield "submitter", spec.submitter_pod_template or Template(), int(bool(spec.submitter_pod_template))
 
 
 _ROLES: dict[tuple[str, str], Callable[[WorkloadSpec], Iterable[Role]]] = {

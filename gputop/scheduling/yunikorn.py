@@ -21,7 +21,7 @@ from gputop.kube.pod import (
 )
 from gputop.kube.quantity import parse
 from gputop.kube.requests import amounts, pod_requests
-from gputop.kube.selectors import NodeSelector, NodeSelectorTerm
+from gputop.kube.selectors import NodeSelector, NodeSelectorTerm, Requirement
 from gputop.kube.templates import MOST_PODS
 from gputop.reports.holders import is_placeholder
 from gputop.scheduling import reads
@@ -136,26 +136,38 @@ def _placeholder(task: TaskGroup, like: Pod) -> Pod:
 
 def _in_place_of(task: TaskGroup, pod: Pod) -> Pod:
     """A pod that fits only where both the placeholder and the real pod do."""
-    spec, asked = pod.spec, pod_requests(pod.spec)
-    more: Quantities = {
-        name: f"{size - asked.get(name, 0)}{'m' if name == 'cpu' else ''}"
-        for name, size in amounts(_size(task)).items()
-        if size > asked.get(name, 0)
-    }
-    ours, theirs = spec.affinity, task.affinity
+    spec, ours, theirs = pod.spec, pod.spec.affinity, task.affinity
+    nodes = _both(ours.node_affinity.required, theirs.node_affinity.required)
+    for key, value in task.node_selector.items():
+        if spec.node_selector.get(key, value) != value:
+            nodes = _both(nodes, NodeSelector((NodeSelectorTerm((Requirement(key, "In", (value,)),)),)))
     spec = structs.replace(
         spec,
-        containers=spec.containers + ((Container("placeholder", resources=Resources(more, more)),) if more else ()),
-        node_selector=spec.node_selector | task.node_selector,
+        containers=(*(_grown(first, spec, task) for first in spec.containers[:1]), *spec.containers[1:]),
+        node_selector=task.node_selector | spec.node_selector,
         tolerations=(*_covered(spec.tolerations, task.tolerations), *_covered(task.tolerations, spec.tolerations)),
         affinity=Affinity(
-            NodeAffinity(_both(ours.node_affinity.required, theirs.node_affinity.required)),
+            NodeAffinity(nodes),
             PodAffinity(ours.pod_affinity.required + theirs.pod_affinity.required),
             PodAffinity(ours.pod_anti_affinity.required + theirs.pod_anti_affinity.required),
         ),
         topology_spread_constraints=spec.topology_spread_constraints + task.topology_spread_constraints,
     )
     return Pod(structs.replace(pod.metadata, labels=task.labels | pod.labels), spec, pod.status)
+
+
+def _grown(container: Container, spec: PodSpec, task: TaskGroup) -> Container:
+    """So that the pod asks for at least minResource. One more container would be held to quota and LimitRange rules."""
+    sidecars = tuple(each for each in spec.init_containers if each.is_sidecar)
+    running = pod_requests(structs.replace(spec, init_containers=sidecars))
+    limits, requests = dict(container.resources.limits), container.resources.limits | container.resources.requests
+    for name, size in amounts(_size(task)).items():
+        if (more := size - running.get(name, 0)) > 0:
+            grown = amounts(requests).get(name, 0) + more
+            requests[name] = f"{grown}{'m' if name == 'cpu' else ''}"
+            if amounts(limits).get(name, 0) < grown:
+                limits[name] = requests[name]
+    return structs.replace(container, resources=Resources(limits, requests))
 
 
 def _covered(these: tuple[Toleration, ...], by: tuple[Toleration, ...]) -> list[Toleration]:

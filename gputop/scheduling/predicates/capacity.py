@@ -34,6 +34,13 @@ def resources(ask: Ask, need: Need, node: NodeState, nominated: Sequence[Pod] = 
             kept = requests_of(pod, ask.accountant.snapshot)
             free = {name: left - kept.get(name, 0) for name, left in free.items()}
     copies, reasons = UNLIMITED, []
+    if ask.rules.cards and (left := free.get(need.resource, 0)) < node.free.get(need.resource, 0):
+        cards = ask.rules.cards.cards
+        left = max(0, left - cards * len(node.placed))  # their cards are not among their requests
+        copies = left // cards
+        if not copies and room.copies(node.cards, need.shares, 1):
+            message = f"needs {counted(cards, 'GPU')}, {left} free beside those kept for a nominated pod"
+            reasons.append(Reason("gpu", message, cards, left, node.info.total_gpus))
     for name, asked in need.requests.items():
         left = free.get(name, 0)
         if asked > left:
