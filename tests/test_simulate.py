@@ -262,3 +262,39 @@ def test_what_cannot_be_answered(monkeypatch):
     assert "no GPU pod to take as a sample" in error("simulate", objects=[*gpu_nodes(4), *OTHERS])
     monkeypatch.setenv("MaxCPU", "half")
     assert "MaxCPU" in error("simulate", "--demo", exit_code=2)
+
+
+MEMORY = "aliyun.com/gpu-mem"
+
+
+@pytest.mark.parametrize(
+    ("workload", "cause", "exit_code"),
+    [
+        (deployment("x", 1, {MEMORY: 3}), "unknown", 1),
+        (deployment("x", 1, {"cpu": 1}, annotations={"gpu-memory": "1000"}), "unknown", 1),
+        (deployment("x", 1, {}, resourceClaims=[{"name": "g", "resourceClaimTemplateName": "t"}]), "unknown", 1),
+        (deployment("x", 1, {MEMORY: 3}, nodeSelector={HOST: "n0"}), "unknown-resource", 3),
+        (deployment("x", 5, {GPU: 1}), "no-capacity", 3),
+    ],
+)
+def test_a_pod_that_might_fit_unknown_gpus_is_no_sure_no(workload, cause, exit_code):
+    (result,) = simulate([*gpu_nodes(4), node("odd", {MEMORY: 32})], [workload], exit_code=exit_code)
+    assert causes(result) == {cause: 1}
+
+
+def test_a_full_cluster_is_no_sure_no_beside_a_node_that_is_unknown():
+    known = node("known", {MEMORY: 16, "aliyun.com/gpu-count": 1})
+    (result,) = simulate([known, node("odd", {MEMORY: 32})], [deployment("x", 2, {MEMORY: 16})], exit_code=1)
+    assert result["placed"] == 1 and result["unplacedByCause"][0]["message"].endswith("as far as is known")
+
+
+def test_a_cluster_of_only_unknown_gpus_has_no_figures():
+    cluster = [node("odd", {MEMORY: 32}), pod("p", "odd", {MEMORY: 3}), *OTHERS]
+    assert "GPUs is unknown" in error("simulate", objects=cluster)
+
+
+def test_a_clone_of_a_broken_card_gets_a_warning():
+    cards = json.dumps([{"id": f"GPU-{n}", "index": n, "count": 10, "devmem": 1000, "health": n > 0} for n in (0, 1)])
+    cluster = [node("h", {GPU: 10}), pod("p", "h", {GPU: 1}), *OTHERS]
+    cluster[0]["metadata"]["annotations"] = {"hami.io/node-nvidia-register": cards}
+    assert "added nodes have 3 unhealthy GPUs" in run("simulate", "--add-nodes", "h=3", objects=cluster).stderr

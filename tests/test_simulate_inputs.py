@@ -174,6 +174,8 @@ def test_a_simon_config_reads_the_cluster_of_its_kubeconfig(plane, monkeypatch):
     write("app.yaml", deployment("x", 3, {GPU: 1}, tolerations=[{"operator": "Exists"}]))
     config = simon(cluster={"kubeConfig": str(plane.kubeconfig)}, appList=[{"name": "x", "path": "app.yaml"}])
     assert placed(only_run(*config, exit_code=0)) == {"real": 3}
+    config = simon(cluster={"kubeConfig": "elsewhere"}, appList=[{"name": "x", "path": "app.yaml"}])
+    assert placed(only_run(*config, "--kubeconfig", plane.kubeconfig, exit_code=0)) == {"real": 3}
 
 
 def scheduler(*scorers, **args):
@@ -237,3 +239,30 @@ def test_a_chart_is_rendered_by_helm(apps, chart, monkeypatch):
 def test_a_chart_without_helm(apps, chart, monkeypatch):
     monkeypatch.setenv("PATH", "")
     assert "helm is not on the PATH" in error("simulate", *apps, "-f", chart)
+
+
+def test_a_manifest_gets_whole_gpus_of_a_csv_cluster():
+    write("app.yaml", deployment("x", 3, {GPU: 2}))
+    result = only_run("--nodes-csv", "nodes.csv", "-f", "app.yaml", "--save", "end.json", exit_code=0)
+    assert placed(result) == {"n1": 1, "n2": 2} and result["allocatedPercent"] == 100
+    assert nodes("--from", "end.json")["n2"]["allocatedGPUs"] == 4
+    assert causes(only_run("-f", "app.yaml", objects=[milli_node("real", 8), *OTHERS])) == {"unknown-resource": 3}
+
+
+@pytest.mark.parametrize(("last", "count"), [(1, 3), (2, 0)])
+def test_a_gang_may_be_spread_over_apps(last, count):
+    member = {"scheduling.x-k8s.io/pod-group": "g"}
+    group = {"apiVersion": "scheduling.x-k8s.io/v1alpha1", "kind": "PodGroup", "metadata": {"name": "g"}}
+    write("g.yaml", group | {"spec": {"minMember": 3}})
+    write("a.yaml", deployment("a", 2, {GPU: 2}, member))
+    write("b.yaml", deployment("b", 1, {GPU: last}, member))
+    result = only_run("-f", "g.yaml", "-f", "a.yaml", "-f", "b.yaml", objects=[node("n", {GPU: 5}), *OTHERS])
+    assert result["placed"] == count
+
+
+def test_a_workload_of_an_unknown_kind_is_not_dropped_in_silence():
+    write("odd.yaml", deployment("odd", 1, {GPU: 1}, kind="Rollout") | {"apiVersion": "example.com/v1"})
+    assert any(
+        "Rollout" in what for what in run_json("simulate", *TRACE, "-f", "odd.yaml", exit_code=None)["unchecked"]
+    )
+    assert "Rollout" in error("simulate", "--nodes-csv", "nodes.csv", "-f", "odd.yaml")

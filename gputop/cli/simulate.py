@@ -94,8 +94,9 @@ def simulate(**given: object) -> None:
         plots.write_plot(outcomes, options.plot)
     cluster = f"{plural(len(simulation.board.infos), 'node')} with {plural(outcomes[0].total_gpus, 'GPU')}"
     view = simulate_view(outcomes, f"{words}, on {cluster}.", bounds, simulation.unchecked)
-    left_out = not scenario.ratio and any(outcome.unplaced for outcome in outcomes)
-    view.exit_code = 3 if left_out or any(limit.passed_by(each) for limit in bounds for each in outcomes) else 0
+    causes = [] if scenario.ratio else [cause for outcome in outcomes for cause in outcome.causes]
+    passed = any(limit.passed_by(outcome) for limit in bounds for outcome in outcomes)
+    view.exit_code = 3 if passed or any(cause.sure for cause in causes) else 1 if causes else 0
     run.finish(view)
 
 
@@ -130,7 +131,7 @@ def _cluster(run: Invocation, options: _Options, config: simon.Config | None) ->
         return trace.read_nodes(options.nodes_csv), Manifests()
     if config and config.folder:
         return inputs.read_folder(config.folder, EVERYTHING, run.flags.get("namespace", "default"))
-    if config:
+    if config and not run.flags.get("kubeconfig"):
         run.source.flags = replace(run.source.flags, kubeconfig=config.kubeconfig)
     return run.read(EVERYTHING), Manifests()
 
@@ -144,16 +145,22 @@ def _scenario(run: Invocation, options: _Options, config: simon.Config | None) -
     namespace = run.flags.get("namespace", "default") if offline else run.source.namespace
     pods = trace.read_pods(options.pods_csv, namespace, snapshot.nodes) if options.pods_csv else []
     manifests = [inputs.read_app(app, namespace) for app in apps]
-    run.warn(f"{app.path} has no pod or workload" for app, each in zip(apps, manifests, strict=True) if not each.groups)
+    empty = (app for app, each in zip(apps, manifests, strict=True) if not (each.groups or each.objects))
+    run.warn(f"{app.path} has no pod or workload" for app in empty)
+    old = {node.name for node in snapshot.nodes}
     snapshot = inputs.with_clones(snapshot, options.add_nodes) if options.add_nodes else snapshot
     for each in (own, *manifests):
         snapshot = each.applied_to(snapshot)
     first: list[Pod | Workload] = [*own.workloads(snapshot), *pods]
-    then = [workload for each in manifests for workload in each.workloads(snapshot)]
+    then = inputs.app_workloads(manifests, snapshot)
     accountant = run.accountant(inputs.without_placeholders(snapshot, then))
     run.warn(accountant.warnings)
+    added = accountant.infos(node for node in snapshot.nodes if node.name not in old)
+    if broken := sum(info.unhealthy_gpus or 0 for info in added):
+        run.warn([f"the added nodes have {plural(broken, 'unhealthy GPU')}, like the nodes that they copy"])
 
     scenario = Scenario(accountant, first, then, greedy=options.greedy)
+    scenario.unchecked = [what for each in (own, *manifests) for what in each.unchecked]
     if config:
         scenario = replace(scenario, ratio=config.ratio, shuffle=config.shuffle, popularity=config.popularity)
     if options.inflate:
@@ -166,7 +173,7 @@ def _scenario(run: Invocation, options: _Options, config: simon.Config | None) -
     words = "The workload"
     if not (first or then):
         if apps or options.interactive:
-            raise InputError("there is no pod to place")
+            raise InputError("; cannot read ".join(("there is no pod to place", *scenario.unchecked[:1])))
         scenario.workload, scenario.accountant = own_pods(accountant, accountant.infos())
         scenario.ratio, scenario.shuffle, words = scenario.ratio or _OWN_RATIO, True, "Pods like the cluster's own"
         if not scenario.workload and snapshot.pods_known:

@@ -85,7 +85,7 @@ def _file(*names: str, **options: Any) -> flags.Decorator[Any]:
 
 def _limit(name: str, what: str) -> flags.Decorator[Any]:
     also = f" Else ${_VARIABLES[name]}." if name in _VARIABLES else ""
-    text = f"Exit 3 if more of the cluster's {what} is taken.{also}"
+    text = f"Exit 3 if pods take more of the cluster's {what}.{also}"
     return click.option(f"--max-{name}", type=flags.Parsed("percent", _percent), help=text)
 
 

@@ -2,15 +2,18 @@
 
 from gputop.kube.node import Node
 from gputop.kube.pod import Pod
+from gputop.kube.requests import pod_requests
 from gputop.model import Allocation, Demand, NodeInfo, NodeType, Share
 from gputop.processors import carded
 from gputop.processors.base import MOST_CARDS, Binding, Processor, Record, annotation_of, indexes, new_info, number
+from gputop.processors.replicas import GPU
 from gputop.sources.snapshot import Reads, Snapshot
 
 COUNT = "alibabacloud.com/gpu-count"
 MILLI = "alibabacloud.com/gpu-milli"
 MODEL = "alibabacloud.com/gpu-card-model"
 INDEX = "alibabacloud.com/gpu-index"
+FROM_CSV = "gputop/from-csv"  # a node label: no plugin is known, so an ordinary request for whole GPUs is served too
 
 
 class Milli(Processor):
@@ -39,10 +42,11 @@ class Milli(Processor):
     def demand(self, pod: Pod, info: NodeInfo, snapshot: Snapshot) -> Demand | None:
         models = list(filter(None, pod.annotations.get(MODEL, "").split("|")))
         try:
-            share = _share(pod, None if not models or info.model in models else frozenset())
+            share = _share(pod, info, None if not models or info.model in models else frozenset())
         except ValueError:
             return Demand(None, unchecked=(f"its {MILLI} annotation, which cannot be read",))
-        return Demand(share.cards * share.memory_share, (share,), frozenset((MILLI, COUNT))) if share else None
+        stood_for = frozenset((MILLI, COUNT, GPU) if FROM_CSV in info.node.labels else (MILLI, COUNT))
+        return Demand(share.cards * share.memory_share, (share,), stood_for) if share else None
 
     def spell(self, cards: int, share: float, info: NodeInfo) -> None:
         """A trace is written in this dialect already."""
@@ -51,16 +55,18 @@ class Milli(Processor):
         return Record({INDEX: "-".join(card.id for card, _ in binding.cards)} if binding.grants else {})
 
 
-def _share(pod: Pod, among: frozenset[str] | None = None) -> Share | None:
+def _share(pod: Pod, info: NodeInfo, among: frozenset[str] | None = None) -> Share | None:
     cards = int(number(pod.annotations.get(COUNT) or "0"))
     milli = number(pod.annotations.get(MILLI) or "1000")
+    if not cards and FROM_CSV in info.node.labels:
+        cards, milli = min(pod_requests(pod.spec).get(GPU, 0), MOST_CARDS), 1000
     if cards > MOST_CARDS:
         raise ValueError
     return Share(cards, memory_share=min(milli, 1000) / 1000, among=among) if cards and milli else None
 
 
 def _allocation(pod: Pod, info: NodeInfo) -> Allocation | None:
-    share = _share(pod)
+    share = _share(pod, info)
     if share is None:
         return None
     holds = carded.holds_for([share], info.devices[0]) if info.devices else []

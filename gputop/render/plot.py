@@ -8,7 +8,8 @@ from gputop.errors import GputopError
 from gputop.simulation.outcome import Outcome, by_policy
 
 _FORMATS = (".png", ".svg", ".pdf")
-_STYLES = ("-", "--", "-.", ":")  # lines must differ in print, and where one covers another
+# Lines must differ in print, and none may hide another that it lies on.
+_STYLES = ("-", "--", "-.", ":", (0, (2, 4)), (3, (6, 6)))
 
 
 def plot_path(path: str) -> str:
@@ -39,9 +40,9 @@ def write_plot(runs: Sequence[Outcome], path: str) -> None:
     allocation, fragmentation = figure.subplots(1, 2)
     for index, (name, own) in enumerate(by_policy(runs).items()):
         loads, allocated, fragmented = mean_curve(own)
-        style = _STYLES[index % len(_STYLES)] if len(loads) > 1 else "o"
-        allocation.plot(loads, allocated, style, label=name)
-        fragmentation.plot(loads, fragmented, style)
+        style, marker = _STYLES[index % len(_STYLES)], "" if len(loads) > 1 else "o"
+        allocation.plot(loads, allocated, linestyle=style, marker=marker, label=name)
+        fragmentation.plot(loads, fragmented, linestyle=style, marker=marker)
     allocation.set_ylabel("Allocated (% of all GPUs)")
     fragmentation.set_ylabel("Fragmentation (% of free GPUs)")
     allocation.legend(loc="lower right")

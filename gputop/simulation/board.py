@@ -55,6 +55,7 @@ class Board:
         self.state = State(accountant, self.infos)
         self.catalog = Catalog(accountant, self.infos, lambda pod: self._closed(self.ask(pod)), exact=True)
         known = [info for info, stock in zip(self.infos, self.catalog.stocks, strict=True) if stock]
+        self.unknown = [n for n, info in enumerate(self.infos) if info.total_gpus != 0 and not self.catalog.stocks[n]]
         self.total_milli = CARD * sum(info.total_gpus or 0 for info in known)
         self.held_milli = CARD * sum(info.allocated_gpus or 0 for info in known)
         self.kinds = np.array(self.catalog.kind_of, dtype=np.int64)

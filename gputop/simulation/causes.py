@@ -1,9 +1,11 @@
 """Why a pod found no node, at the moment when it came."""
 
 from collections import Counter
+from collections.abc import Iterable
 
 import numpy as np
 
+from gputop.processors.spelling import FROM_TRACE
 from gputop.scheduling.catalog import Want
 from gputop.scheduling.predicates import Reason, fixed
 from gputop.simulation.board import Board, Request
@@ -19,6 +21,7 @@ _CODES = {
 }
 _FRAGMENTED = Cause("fragmented", "enough is free in all, but not on one node or card")
 _NO_CAPACITY = Cause("no-capacity", "too few GPUs that it may use are free")
+_UNKNOWN = Cause("unknown", "what is free on the GPUs that it may use, or what it takes of them, is unknown", False)
 
 
 def refused(reason: Reason) -> Cause:
@@ -32,6 +35,8 @@ class Causes:
     def __init__(self, board: Board) -> None:
         self._board = board
         self._lasting: dict[Request, tuple[Cause | None, Mask]] = {}
+        self._doubted: dict[Request, bool] = {}
+        self._unknown = frozenset(board.unknown)
         self._emptied = [board.catalog.store.stock(info, emptied=True) for info in board.infos]
         self._sizes = {name: board.sizes(name) for name in board.left}
 
@@ -54,6 +59,31 @@ class Causes:
         short = " or ".join(name for name, has in enough.items() if (roomy & ~has).any())
         return Cause("other-resource", f"the nodes {'with GPU room ' if want else ''}have too little {short}")
 
+    def doubted(self, cause: Cause, requests: Iterable[Request]) -> Cause:
+        """Pods that were turned away might have fitted on GPUs that could not be reckoned with."""
+        if cause.code in ("invalid", "quota", "unknown") or not any(map(self._may_fit_unseen, requests)):
+            return cause
+        if cause.code in ("unknown-resource", "selector", "taint", "too-large"):
+            return _UNKNOWN
+        return Cause(cause.code, f"{cause.message}, as far as is known", sure=False)
+
+    def _may_fit_unseen(self, request: Request) -> bool:
+        if request not in self._doubted:
+            board, want = self._board, request.choice.want
+            vague = {kind for kind, each in enumerate(want.demands if want else ()) if each and each.gpus is None}
+            nodes = (n for n, kind in enumerate(board.catalog.kind_of) if kind in vague or n in self._unknown)
+            self._doubted[request] = bool(want and (vague or self._unknown)) and any(
+                n not in request.choice.closed and self._asks_of(request, n) for n in nodes
+            )
+        return self._doubted[request]
+
+    def _asks_of(self, request: Request, node: int) -> bool:
+        """A pod of a trace takes GPUs of any kind, and one with claims may get DRA devices that were not read."""
+        want, pod, info = request.choice.want, request.ask.pod, self._board.infos[node]
+        if FROM_TRACE in pod.annotations or (pod.spec.resource_claims and info.noted("dra-unread")):
+            return True
+        return bool(want and want.demands[self._board.catalog.kind_of[node]])
+
     def _offered(self, resource: str, want: Want | None) -> bool:
         stood_for = want and any(demand and resource in demand.resources for demand in want.demands)
         return bool(stood_for or self._sizes[resource].any())
@@ -66,7 +96,9 @@ class Causes:
         serving = offering.copy()
         serving[list(request.choice.closed)] = False
         if ask.refusals:
-            return Cause("invalid", ask.refusals[0].message), serving
+            sure = [reason for reason in ask.refusals if reason.type != "unknown"]
+            cause = Cause("invalid", sure[0].message) if sure else Cause("unknown", ask.refusals[0].message, sure=False)
+            return cause, serving
         if unknown := [name for name in ask.requests if name in self._sizes and not self._offered(name, want)]:
             return Cause("unknown-resource", f"no node offers {' or '.join(unknown)}"), serving
         if want and not offering.any():

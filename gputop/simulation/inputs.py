@@ -59,6 +59,19 @@ def _created(group: Group) -> datetime:
     return created or _NEVER
 
 
+def app_workloads(apps: Sequence[Manifests], snapshot: Snapshot) -> list[Workload]:
+    """In order. A gang may have its pods in several apps, but an app that repeats an object is another copy."""
+    batches, seen = [Manifests()], set[tuple[str, str]]()
+    for app in apps:
+        owners = {(group.pod.namespace, group.owner) for group in app.groups}
+        if owners & seen:
+            batches.append(Manifests())
+            seen.clear()
+        batches[-1].groups += app.groups
+        seen |= owners
+    return [workload for batch in batches for workload in batch.workloads(snapshot)]
+
+
 def without_placeholders(snapshot: Snapshot, workloads: list[Workload]) -> Snapshot:
     """Frees the room that is kept for gangs, and moves those gangs first so that they are the ones to get it."""
     kept = {pod.key for workload in workloads for pod in workload.placeholders}

@@ -14,6 +14,7 @@ class Cause(NamedTuple):
 
     code: str
     message: str
+    sure: bool = True  # else the pod might have fitted, for all that is known
 
 
 @dataclass

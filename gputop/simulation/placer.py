@@ -42,6 +42,13 @@ class Placer:
         if key in self._refused:
             return self._refused[key]
         results = self._gang(job) if job.least or job.members[0].required else list(map(self._pod, job.members))
+        requests = {member.request for member in job.members}
+        results = [
+            self._causes.doubted(each, requests if each is GANG else [member.request])
+            if isinstance(each, Cause)
+            else each
+            for member, each in zip(job.members, results, strict=True)
+        ]
         if any(isinstance(result, Placed) for result in results):
             self._refused.clear()
         else:

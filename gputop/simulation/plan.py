@@ -36,6 +36,8 @@ class Simulation:
             raise GputopError("the cluster has no nodes")
         self._scenario = scenario
         self.board = board = Board(scenario.accountant)
+        if board.unknown and not board.total_milli:
+            raise GputopError("what is free on the cluster's GPUs is unknown; see gputop nodes -d")
         self._jobs = [job for item in scenario.workload for job in jobs_of(item, board)]
         self._then = [job for item in scenario.then for job in jobs_of(item, board)]
         members = (member for job in (*self._jobs, *self._then) for member in job.members)
@@ -81,8 +83,7 @@ class Simulation:
 
     @property
     def warnings(self) -> list[str]:
-        stocks = zip(self.board.infos, self.board.catalog.stocks, strict=True)
-        names = [info.name for info, stock in stocks if not stock and info.total_gpus != 0]
+        names = [self.board.infos[node].name for node in self.board.unknown]
         listed = ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
         return [f"the GPUs of {listed} are left out, since what is free there is unknown"] if names else []
 
@@ -93,6 +94,7 @@ class Simulation:
 
     def _unchecked(self) -> Iterator[str]:
         board = self.board
+        yield from self._scenario.unchecked
         for item in (*self._scenario.workload, *self._scenario.then):
             if isinstance(item, Workload):
                 yield from (*item.unchecked, *(what for group in item.groups for what in group.unchecked))

@@ -18,3 +18,4 @@ class Scenario:
     shuffle: bool = False
     greedy: bool = False
     popularity: Popularity = field(default_factory=Popularity)
+    unchecked: Sequence[str] = ()  # what its files hold that could not be made into pods

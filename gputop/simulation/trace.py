@@ -31,6 +31,7 @@ def read_nodes(path: str) -> Snapshot:
         labels = {"kubernetes.io/hostname": name}
         if cards:
             size |= {milli.COUNT: cards, milli.MILLI: cards * 1000}
+            labels[milli.FROM_CSV] = "true"
             labels |= {milli.MODEL: row.text("model")} if row.text("model") else {}
         nodes[name] = Node(Metadata(name, labels=labels), status=NodeStatus(size, size, (READY,)))
     return Snapshot({NODES: list(nodes.values()), PODS: []})
