@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from gputop.scheduling import fit as scheduling
 from gputop.sources.demo import build
 from gputop.sources.demo.build import dra_claim, dra_device, dra_slice, gfd, pod
 from tests.helpers import ROOT, dump, error, run, run_json
@@ -405,3 +406,21 @@ def test_a_ray_job_on_a_running_cluster_needs_no_room():
 def test_parts_of_cards_are_added_up_against_all_that_a_pod_needs(wanted, cause, words):
     answer = fit([hami_node("n"), *(hami_pod(f"p{card}", "n", card, 12288) for card in range(2))], *wanted)
     assert answer["cause"] == cause and words in answer["message"]
+
+
+def test_max_of_several_groups_takes_few_searches(monkeypatch):
+    searches, search = [], scheduling.search
+    monkeypatch.setattr(scheduling, "search", lambda *args, **more: searches.append(1) or search(*args, **more))
+    nodes = [node(f"n{n}") for n in range(50)]
+    assert fit(nodes, job(1, {"cpu": 1}), job(1, {GPU: 1}, "other"), "--max")["maxCopies"] == 400
+    assert len(searches) < 30
+
+
+def test_a_daemonset_is_explained_by_the_nodes_that_lack_room():
+    daemons = manifest("apps/v1", "DaemonSet", "probe", {"template": template({GPU: 1})})
+    message = fit([*ZONES, pod("p", "a2", {GPU: 8})], daemons)["message"]
+    assert message.startswith("there is no room on 1 of its 3 nodes, such as a2; there, 0 GPUs are free")
+
+
+def test_whole_cards_on_a_cluster_of_slices():
+    assert "only slices" in fit([node("n", labels=gfd("Tesla-T4-SHARED", 2, 15360, 4))], "--gpus", 1)["message"]

@@ -248,3 +248,8 @@ def test_a_minimum_starts_just_when_some_choice_of_members_has_room(seed):
     for n, gpus in enumerate(free):
         here = [each for each in answer["placements"] if each["node"] == f"n{n}"]
         assert sum(tasks[int(each["group"][-1])][1] * each["podCount"] for each in here) <= gpus
+
+
+def test_sums_prove_that_no_choice_of_members_has_room():
+    gang = volcano_job((60, template({GPU: 5})), (60, template({GPU: 4})), minAvailable=61)
+    assert fit([node(f"n{n}", 7) for n in range(60)], gang)["fits"] is False

@@ -17,6 +17,7 @@ Judged = Sequence[tuple[NodeState, Verdict]]
 _SELECTING = frozenset(("selector", "node-name", "label", "model", "gpu-memory", "claim"))
 _CLOSED = frozenset(("cordoned", "not-ready"))
 _NEIGHBOURS = frozenset(("spread", "pod-affinity", "pod-anti-affinity", "existing-anti-affinity", "topology"))
+_SLICED = ("time-slicing", "mps", "mig")
 _WHOLE, _ROOMY = "GPU", "cards with room"
 
 
@@ -104,7 +105,7 @@ def _could_hold(ask: Ask, node: NodeState, state: State) -> bool:
         return False
     if any(asked > _size(node, name) for name, asked in need.requests.items()):
         return False
-    if ask.rules.cards and node.info.mode in ("time-slicing", "mps", "mig"):
+    if ask.rules.cards and node.info.mode in _SLICED:
         return any(
             found.gpus_each == 1 and (found.capacity or 0) >= ask.rules.cards.cards for found in node.info.resources
         )
@@ -128,6 +129,12 @@ def _too_large(ask: Ask, nodes: list[NodeState], state: State) -> str:
         most = max(sum(room.pieces(c, s) if s.alone else bool(room.pieces(c, s)) for c in cards) for s, cards in shares)
         what = "GPU" if share.among is None else "matching device"
         return f"a pod needs {counted(share.cards, what)}, and no node has more than {most}"
+    if (
+        ask.rules.cards
+        and all(node.info.mode in _SLICED for node in serving)
+        and not any(found.gpus_each == 1 for node in serving for found in node.info.resources)
+    ):
+        return f"a pod needs {counted(ask.rules.cards.cards, 'whole GPU')}, and the nodes hand out only slices of cards"
     return "no node is large enough in every resource at once, even when empty"
 
 

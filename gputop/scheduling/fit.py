@@ -132,6 +132,10 @@ def _explain(result: Fit, ask: Ask, wanted: Counts, outcome: Outcome, names: Seq
     needed = f"{least} pods" if least == result.requested else f"the {least} pods that it needs to start"
     checks = Checks(ask, state)
     judged = [(node, checks.verdict(node)) for node in map(state.nodes.__getitem__, names)]
+    if ask.per_node:  # only the eligible nodes that are still without their copy matter
+        judged = [
+            (n, v) for n, v in judged if fixed(ask, n.info).copies and not any(p.ask is ask for p in n.placed)
+        ] or judged
     if any(verdict.copies for _, verdict in judged):
         result.cause, message = "gang", "the pods do not all fit together"
     else:
@@ -139,6 +143,9 @@ def _explain(result: Fit, ask: Ask, wanted: Counts, outcome: Outcome, names: Seq
     if result.cause == "affinity" and room and ask.group and ask.group.topology and not ask.spread:
         best = f"{outcome.placed[ask]} of {wanted[ask]}"
         message = f"the pods must share one {ask.group.topology[1]}, and the best has room for {best}"
+    elif ask.per_node and outcome.placed[ask]:
+        lacking = f"{len(judged)} of its {wanted[ask]} nodes"
+        message = f"there is no room on {lacking}, such as {judged[0][0].name}; there, {message}"
     elif room and any(node.copies for node in result.nodes):
         message = f"there is room for {room} of {needed}; after them, {message}"
     result.message = f"{ask.name}: {message}" if len(wanted) > 1 else message
@@ -160,12 +167,17 @@ def _count_copies(result: Fit, wanted: Counts, state: State, names: Sequence[str
         found = result.most == placed.total()
     else:
         result.most, exact, found = 0, False, True
-        while result.fits and (result.most + 1) * result.requested <= MOST_PODS:
-            outcome = search(wanted, state, names, thorough=not result.most)
-            if not outcome.fits:
-                break
-            state, result.most = outcome.state, result.most + 1
-            state.ties.clear()  # each copy has a domain of its own
+        # Each search looks at every node, so sets go in batches that double, where no set is tied to a domain.
+        batch, growing = 1, not any(each.ties or each.per_node for each in wanted)
+        while result.fits and batch:
+            sets = {each: count * batch for each, count in wanted.items()}
+            within = (result.most + batch) * result.requested <= MOST_PODS
+            if within and (outcome := search(sets, state, names, thorough=not result.most)).fits:
+                state, result.most = outcome.state, result.most + batch
+                state.ties.clear()  # each copy has a domain of its own
+                batch *= 2 if growing else 1
+            else:
+                batch, growing = batch // 2, False
     if result.waiting:
         return None
     if not result.fits:

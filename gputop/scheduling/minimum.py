@@ -28,6 +28,8 @@ def start(gang: Gang, counts: Counts, state: State, names: Sequence[str]) -> Out
         best = topped_up(core, counts, names, backwards)
         if best.placed.total() >= gang.min_member:
             return best
+    if _most_pods(counts, state, names) < gang.min_member:
+        return best._replace(fits=False)
     spare = {ask: count - required[ask] for ask, count in counts.items()}
     for ask, count in counts.items():
         if is_exact(ask, state) and not (ask.affinity or (ask.spread and len(counts) > 1)):
@@ -86,6 +88,16 @@ def _members(gang: Gang, counts: Counts, alone: Outcome, state: State) -> Counts
         ask: count if outside and not ask.pod.annotations.get(TASK_GROUP) else least[ask]
         for ask, count in counts.items()
     }
+
+
+def _most_pods(counts: Counts, state: State, names: Sequence[str]) -> int:
+    """No node takes more pods than it has gaps, in any one resource, for the smallest that it would take."""
+    packer, most = Packer(), 0
+    for node in map(state.nodes.__getitem__, names):
+        if needs := [state.need(ask, node).requests for ask in counts if packer.room(ask, node, state)]:
+            common = set(needs[0]).intersection(*needs)
+            most += min(node.free[name] // min(need[name] for need in needs) for name in common)
+    return most
 
 
 def _ways(spare: Counts, count: int) -> Iterator[Counts]:
