@@ -4,11 +4,13 @@ Draw one pod from the workload's popular shapes, and ask of each node which of i
 given. Fragmentation is the expected rest. Amounts are thousandths of a card.
 """
 
+from array import array
 from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
+from itertools import accumulate
 from typing import NamedTuple
 
 from gputop.model import NodeInfo
@@ -76,17 +78,21 @@ class Gauge:
             else:
                 self._out[Use.NO_ACCESS if want else Use.NOT_ASKED] += chance
         self._cpus = sorted({cpu for cpu, _, _ in self._pods})
-        self._levels: dict[int, _Level] = {}
+        self._single = _Worth(self._cpus, [pod for pod in self._pods if pod[1].any_one_card])
+        spanning: dict[Draw, list[tuple[int, float]]] = defaultdict(list)
+        for cpu, draw, chance in self._pods:
+            if not draw.any_one_card:
+                spanning[draw].append((bisect_right(self._cpus, cpu), chance))
+        self._spanning = [(draw, _up_to_each(len(self._cpus), chances)) for draw, chances in spanning.items()]
 
     def usable(self, stock: Stock, cpu_milli: int) -> float:
         """`split(...)[Use.USABLE]`, quickly: FGD asks this of every card for every pod."""
-        index = bisect_right(self._cpus, cpu_milli)
-        level = self._levels.get(index)
-        if level is None:
-            level = self._levels[index] = _Level((draw, p) for cpu, draw, p in self._pods if cpu <= cpu_milli)
-        usable: float = sum(map(level.__getitem__, stock))
-        for draw, chance in level.spanning:
-            usable += chance * draw.reach(stock)
+        level, single, usable = bisect_right(self._cpus, cpu_milli), self._single, 0.0
+        for card in stock:
+            usable += single[card][level]
+        for draw, chances in self._spanning:
+            if chances[level]:
+                usable += chances[level] * draw.reach(stock)
         return usable
 
     def split(self, stock: Stock, cpu_milli: int) -> Split:
@@ -102,19 +108,26 @@ class Gauge:
         return split
 
 
-class _Level(dict[Card, float]):
-    """The pods that some amount of CPU allows. Those that need one card value each card on its own."""
+class _Worth(dict[Card, Sequence[float]]):
+    """Pods that need one card value each card on its own. A level is how many of the CPU requests a node can meet."""
 
-    def __init__(self, pods: Iterable[tuple[Draw, float]]) -> None:
-        chances: dict[Draw, float] = defaultdict(float)
-        for draw, chance in pods:
-            chances[draw] += chance
-        self._single = [(draw, chance) for draw, chance in chances.items() if draw.any_one_card]
-        self.spanning = [(draw, chance) for draw, chance in chances.items() if not draw.any_one_card]
+    def __init__(self, cpus: list[int], pods: Iterable[tuple[int, Draw, float]]) -> None:
+        self._levels = len(cpus)
+        self._pods = [(bisect_right(cpus, cpu), draw, chance) for cpu, draw, chance in pods]
+        self._draws = {draw for _, draw, _ in self._pods}
 
-    def __missing__(self, card: Card) -> float:
-        self[card] = sum(chance * draw.reach((card,)) for draw, chance in self._single)
+    def __missing__(self, card: Card) -> Sequence[float]:
+        reaches = {draw: draw.reach((card,)) for draw in self._draws}
+        self[card] = _up_to_each(self._levels, ((level, chance * reaches[draw]) for level, draw, chance in self._pods))
         return self[card]
+
+
+def _up_to_each(levels: int, amounts: Iterable[tuple[int, float]]) -> Sequence[float]:
+    """For each level, the sum of the amounts at it or below."""
+    sums = [0.0] * (levels + 1)
+    for level, amount in amounts:
+        sums[level] += amount
+    return array("d", accumulate(sums))
 
 
 def gauges(catalog: Catalog, typical: Typical) -> list[Gauge]:
