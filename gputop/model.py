@@ -244,6 +244,7 @@ class NodeInfo:
     allocations: list[Allocation] = field(default_factory=list)
     holders_known: bool = True  # False where `allocations` may lack pods that could not be read
     by_memory: bool = False  # cards are shared out by memory, so Hold.memory_share is an amount of it
+    memory_step_bytes: int = 1  # a pod can ask only for multiples of this
     idle_claims: list[IdleClaim] = field(default_factory=list)
     topology: Topology | None = None
     notes: list[Note] = field(default_factory=list)

@@ -424,3 +424,8 @@ def test_a_daemonset_is_explained_by_the_nodes_that_lack_room():
 
 def test_whole_cards_on_a_cluster_of_slices():
     assert "only slices" in fit([node("n", labels=gfd("Tesla-T4-SHARED", 2, 15360, 4))], "--gpus", 1)["message"]
+
+
+def test_a_share_is_rounded_up_to_the_units_that_the_node_counts():
+    objects = [build.node("n", {"aliyun.com/gpu-count": 1, "aliyun.com/gpu-mem": 15}), pod("a/p", "n")]
+    assert run_json("fit", "--share-memory", "1500Mi", "--max", objects=objects)["maxCopies"] == 7

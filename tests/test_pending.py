@@ -2,6 +2,7 @@ from datetime import datetime
 
 import pytest
 
+from gputop.sources.demo import build
 from gputop.sources.demo.build import dra_device, dra_slice, pod
 from tests.helpers import error, run, run_json
 from tests.jobs import GPU, HOST, ZONE, apart, cluster, hami_node, hami_pod, manifest, node, task_groups
@@ -148,3 +149,11 @@ def test_a_pod_that_fits_says_what_was_not_checked():
 def test_a_pod_that_has_a_node_but_has_not_started_is_named_in_a_warning():
     result = run("pending", objects=cluster(node("n"), pod("pulling", "n", {GPU: 1}, status={"phase": "Pending"})))
     assert "default/pulling" in result.stderr and "pulling" not in result.stdout
+
+
+def test_a_node_selector_asks_why_not_on_those_nodes():
+    pools = [build.node("big", {GPU: 8}, {"pool": "a"}), build.node("small", {GPU: 2}, {"pool": "b"})]
+    objects = [*pools, pod("x/p", None, {GPU: 4})]
+    for pool, cause in (("a", "fits"), ("b", "too-large")):
+        assert run_json("pending", "--node-selector", f"pool={pool}", objects=objects)["pods"][0]["cause"] == cause
+    assert "no node matches" in error("pending", "--node-selector", "pool=c", objects=objects)

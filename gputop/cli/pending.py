@@ -10,6 +10,7 @@ from gputop.processors import Accountant
 from gputop.render.cells import plural
 from gputop.render.pending import pending_view
 from gputop.render.view import View
+from gputop.reports.selection import Selection
 from gputop.scheduling import pending as scheduling
 from gputop.scheduling.reads import PENDING_READS
 from gputop.sources.snapshot import PODS
@@ -18,12 +19,15 @@ from gputop.sources.snapshot import PODS
 @click.command(cls=flags.Command)
 @click.option("-d", "--details", is_flag=True, help="Give the reasons by node, and the scheduler's whole message.")
 @flags.selector_flag("pods")
+@flags.node_selector_flag
 @flags.all_namespaces_flag
 @flags.output_flags
 @flags.refresh_flags
 @flags.source_flags
 def pending(details: bool, selector: LabelSelector | None) -> None:
     """Show why each GPU pod has no node yet, oldest first, in all namespaces.
+
+    With --node-selector, the cause is why it cannot run on those nodes.
 
     \b
       gputop pending
@@ -33,10 +37,13 @@ def pending(details: bool, selector: LabelSelector | None) -> None:
 
     def build(accountant: Accountant) -> View:
         snapshot = accountant.snapshot
-        waiting = scheduling.pending(accountant, lambda pod: run.lists(pod, selector))
+        names = [node.name for node in Selection(selectors=run.node_selectors()).nodes(snapshot.nodes)]
+        waiting = scheduling.pending(accountant, lambda pod: run.lists(pod, selector), names)
         view = pending_view(waiting, snapshot.taken_at, details)
         if PODS not in snapshot.objects:
             view.failure = "cannot tell which pods wait without the pods"
+        elif run.node_selectors() and not names:
+            view.failure = "no node matches"
         elif not waiting:
             view.warnings.append(
                 "no GPU pod is waiting" + (f' in namespace "{run.namespace}"' if run.namespace else "")

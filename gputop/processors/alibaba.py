@@ -45,7 +45,7 @@ class Alibaba(Processor):
 
     def build(self, node: Node, snapshot: Snapshot) -> NodeInfo:
         info = new_info(node, NodeType.SHARE, "share")
-        info.by_memory = True
+        info.by_memory, info.memory_step_bytes = True, _unit_bytes(node)
         carded.advertised(info, snapshot, _MEMORY, _CORES)
         cards = node.capacity(_CARDS) or labels.card_count(node) or 0
         withdrawn = carded.withdrawn_cards(info, cards, _MEMORY, _CORES, _CARDS)

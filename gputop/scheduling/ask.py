@@ -123,6 +123,8 @@ class Ask:
     def _any_cards(self, info: NodeInfo, share: Share) -> Need:
         if info.total_gpus == 0 or not (share.alone or info.by_memory):
             return Need(self.requests)
+        step = info.memory_step_bytes
+        share = Share(share.cards, -(-share.memory_bytes // step) * step, alone=share.alone)
         rules, sizes = self.rules, {card.memory_bytes for card in info.devices}
         unlike = (rules.model and info.noted("mixed-models")) or (rules.min_gpu_memory_bytes and len(sizes) > 1)
         if unlike and not is_counted(info):

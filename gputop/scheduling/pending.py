@@ -44,13 +44,13 @@ class Waiting:
         return next((each.message for each in conditions if each.type == "PodScheduled" and each.message), None)
 
 
-def pending(accountant: Accountant, listed: Callable[[Pod], bool] = lambda _: True) -> list[Waiting]:
-    """Oldest first. Each pod is judged as if it were the next to be scheduled."""
+def pending(accountant: Accountant, listed: Callable[[Pod], bool], names: list[str]) -> list[Waiting]:
+    """Oldest first. Each pod is judged as if it were the next to be scheduled, on the nodes named."""
     waiting = [pod for pod in accountant.snapshot.pods if not (pod.spec.node_name or pod.metadata.deletion_timestamp)]
     shown = [pod for pod in waiting if listed(pod)]
     if not shown:
         return []
-    judge = _Judge(accountant, waiting)
+    judge = _Judge(accountant, waiting, names)
     shown.sort(key=lambda pod: pod.metadata.creation_timestamp or _NEVER)
     return [Waiting(pod, finding) for pod in shown if (finding := judge.finding(pod))]
 
@@ -64,7 +64,8 @@ def starting(accountant: Accountant, listed: Callable[[Pod], bool]) -> list[Pod]
 class _Judge:
     """Pods of one shape wait for one cause, so each shape and each gang is worked out once."""
 
-    def __init__(self, accountant: Accountant, waiting: list[Pod]) -> None:
+    def __init__(self, accountant: Accountant, waiting: list[Pod], names: list[str]) -> None:
+        self._names = names
         self._accountant, self._snapshot, self._state = accountant, accountant.snapshot, State(accountant)
         self._findings: dict[object, Finding | None] = {}
         self._gangs: dict[GangKey, tuple[Cause | None, tuple[str, ...]]] = {}
@@ -114,7 +115,7 @@ class _Judge:
             state = state.copy()
             state.evict(*reserved)
         checks = Checks(ask, state)
-        judged = [(node, checks.verdict(node)) for node in state.nodes.values()]
+        judged = [(node, checks.verdict(node)) for node in map(state.nodes.__getitem__, self._names)]
         if roomy := [node.name for node, verdict in judged if verdict.copies]:
             where = f"{roomy[0]} has" if len(roomy) == 1 else f"{len(roomy)} nodes, such as {roomy[0]}, have"
             cause = Cause(
@@ -125,7 +126,7 @@ class _Judge:
         return Finding(
             cause,
             lambda: [NodeFit(node.name, None if is_unsure(v) else v.copies, v.reasons) for node, v in judged],
-            tuple(dict.fromkeys(unchecked(ask, state, state.nodes))),
+            tuple(dict.fromkeys(unchecked(ask, state, self._names))),
         )
 
     def _gang(self, members: list[Pod]) -> tuple[Cause | None, tuple[str, ...]]:
@@ -141,7 +142,7 @@ class _Judge:
         return self._holds_back(workload), workload.unchecked
 
     def _holds_back(self, workload: Workload) -> Cause | None:
-        gang, state, names = workload.gang, self._state.copy(), list(self._state.nodes)
+        gang, state, names = workload.gang, self._state.copy(), self._names
         if gang is None or not gang.min_member:
             return None
         needs = f'gang "{gang.name}" still needs {counted(gang.min_member, "pod")} at once'

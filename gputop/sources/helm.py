@@ -3,7 +3,7 @@
 import re
 import shutil
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterable
 from pathlib import Path
 
 from gputop.errors import InputError
@@ -16,7 +16,7 @@ def is_chart(path: str) -> bool:
     return Path(path, "Chart.yaml").is_file() or path.endswith(".tgz")
 
 
-def render_chart(path: str, release: str, namespace: str) -> Iterator[Document]:
+def render_chart(path: str, release: str, namespace: str) -> Iterable[Document]:
     """`helm template` contacts no cluster. Hooks and tests do not stay running, so they are left out."""
     if not Path(path).exists():  # helm would take it for a chart to download
         raise InputError(f"{path}: No such file or directory")

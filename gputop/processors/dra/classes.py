@@ -19,7 +19,7 @@ from gputop.processors.dra.cards import Card
 from gputop.processors.dra.inventory import CLAIMS, CLASSES, TEMPLATES, Listed, vendor_of
 from gputop.sources.snapshot import Snapshot
 
-_IMPLICIT = "deviceclass.resource.kubernetes.io/"
+IMPLICIT_RESOURCE = "deviceclass.resource.kubernetes.io/"
 _EQUALS = re.compile(
     r"""\s*device\.(?:driver|attributes\[["'][^"']+["']\](?:\.(\w+)|\[["'](\w+)["']\]))\s*==\s*["']([^"']*)["']\s*"""
 )
@@ -78,7 +78,7 @@ def extended_resources(snapshot: Snapshot) -> dict[str, str]:
     """Resource names that DRA serves, to their classes."""
     classes = snapshot.all(CLASSES)
     named = {found.spec.extended_resource_name: found.name for found in classes if found.spec.extended_resource_name}
-    return named | {_IMPLICIT + found.name: found.name for found in classes}
+    return named | {IMPLICIT_RESOURCE + found.name: found.name for found in classes}
 
 
 def demand(pod: Pod, cards: list[Card], snapshot: Snapshot, plugin_resources: set[str]) -> Demand | None:

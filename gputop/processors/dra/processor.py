@@ -72,7 +72,7 @@ class Dra(Processor):
         return classes.demand(pod, snapshot.index(_cards_by_node).get(info.name, []), snapshot, advertised)
 
     def spell(self, cards: int, share: float, info: NodeInfo) -> Spelling | None:
-        requests = {classes._IMPLICIT + r.name: cards for r in info.resources[:1] if "[" not in r.name}
+        requests = {classes.IMPLICIT_RESOURCE + r.name: cards for r in info.resources[:1] if "[" not in r.name}
         return Spelling(requests) if requests else None
 
     def record(self, binding: Binding, snapshot: Snapshot) -> Record:
