@@ -7,7 +7,7 @@ import pytest
 
 from gputop.sources import saved
 from gputop.sources.demo.build import container, node, pod
-from tests.helpers import CASES, ROOT, case_objects, error, figures, nodes, run
+from tests.helpers import CASES, ROOT, case_objects, error, figures, nodes, run, run_json
 
 GPU = "nvidia.com/gpu"
 VIEWS = [["nodes", "-d"], ["nodes", "-o", "json"], ["free", "-o", "json"], ["pods", "-o", "json"]]
@@ -84,3 +84,6 @@ def test_a_version_1_file_opens_whole():
     assert len(found) == 16 and round(sum(each["allocatedGPUs"] for each in found.values()), 3) == 28.275
     assert figures(found["h100-2"]) == (8, 5, 1, 2, 2) and found["v100-topo"]["gpuTopology"]["linkMatrix"]
     assert "30m" in run("pods", *source).stdout  # ages are as of the time taken
+    assert len(run_json("pending", *source)["pods"]) == 5
+    assert "notebook-0" in [idle["name"] for idle in run_json("idle", *source)["pods"]]
+    assert len(nodes("--metric", *source)["h100-1"]["gpuMetrics"]) == 8

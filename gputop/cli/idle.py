@@ -27,12 +27,12 @@ def _percent(text: str) -> float:
 
 
 @click.command(cls=flags.Command)
-@click.option("--window", type=WINDOW, default="1h", help="How far to look back, such as 30m or 2d. [1h]")
+@click.option("--window", type=WINDOW, default="1h", help="How far to look back, such as 30m or 2d. Default: 1h.")
 @click.option(
     "--threshold",
     type=flags.Parsed("percent", _percent),
     default="5",
-    help="A card is idle if its utilisation never reached this. [5]",
+    help="A card is idle if its utilisation never reached this. Default: 5.",
 )
 @flags.selector_flag("pods")
 @flags.node_selector_flag

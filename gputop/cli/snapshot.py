@@ -19,7 +19,7 @@ _WINDOW_SECONDS = 3600
 
 @click.command(cls=flags.Command)
 @click.argument("file", type=flags.FILE, default="-")
-@click.option("--window", type=WINDOW, help="How much history to save for gputop idle; implies --metric. [1h]")
+@click.option("--window", type=WINDOW, help="How much history to save for gputop idle; implies --metric. Default: 1h.")
 @metric_flags
 @flags.source_flags
 def snapshot(file: str, window: float | None) -> None:
