@@ -1,6 +1,6 @@
 """The errors that gputop raises. Each message is one line: what failed, then what to try."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 
 class GputopError(Exception):
@@ -26,3 +26,8 @@ def suggest(word: str, known: Iterable[str]) -> str:
     spelled = {name.lower(): name for name in known}
     nearest = get_close_matches(word.lower(), spelled, n=1, cutoff=0.5)
     return f'; did you mean "{spelled[nearest[0]]}"?' if nearest else ""
+
+
+def some(names: Sequence[str]) -> str:
+    """The first few names, and how many more there are, so that a message stays one line."""
+    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")

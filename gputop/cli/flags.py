@@ -1,5 +1,6 @@
 """The flags that several commands share. This module imports only click, to keep `--help` quick."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -99,6 +100,14 @@ def _seconds(text: str) -> float:
     from gputop.kube.quantity import seconds
 
     return seconds(text)
+
+
+def number(text: str) -> float:
+    """With or without a % sign. What is no number is NaN, which fails every check of a range."""
+    try:
+        return float(text.strip().removesuffix("%"))
+    except ValueError:
+        return math.nan
 
 
 def _count(text: str) -> int:

@@ -1,7 +1,5 @@
 """`gputop idle`."""
 
-import math
-
 import click
 
 from gputop.cli import flags
@@ -17,10 +15,7 @@ from gputop.sources.snapshot import PODS
 
 
 def _percent(text: str) -> float:
-    try:
-        value = float(text.strip().removesuffix("%"))
-    except ValueError:
-        value = math.nan
+    value = flags.number(text)
     if not 0 < value <= 100:
         raise ValueError(f'"{text}" is not a percentage above 0 and up to 100')
     return value

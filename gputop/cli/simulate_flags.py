@@ -1,6 +1,5 @@
 """The flags of `gputop simulate`, and the values that they take."""
 
-import math
 import os
 import re
 from collections.abc import Callable, Iterator
@@ -37,24 +36,17 @@ def _seeds(text: str) -> list[int]:
     return list(dict.fromkeys(seeds))
 
 
-def _number(text: str) -> float:
-    try:
-        return float(text.strip().removesuffix("%"))
-    except ValueError:
-        return math.nan
-
-
 def _ratio(text: str) -> float:
-    ratio = _number(text) / (100 if text.strip().endswith("%") else 1)
+    ratio = flags.number(text) / (100 if text.strip().endswith("%") else 1)
     if not 0 < ratio <= _MOST_RATIO:
         raise ValueError(f'"{text}" is not a ratio above 0 and up to {_MOST_RATIO}, such as 1.3 or 130%')
     return ratio
 
 
 def _percent(text: str) -> float:
-    if not 0 <= _number(text) <= 100:
+    if not 0 <= flags.number(text) <= 100:
         raise ValueError(f'"{text}" is not a percentage from 0 to 100')
-    return _number(text)
+    return flags.number(text)
 
 
 def _clones(text: str) -> tuple[str, int]:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
+from gputop.errors import some
 from gputop.kube.quantity import GIB
 from gputop.model import Allocation, NodeInfo, Reading, known_sum
 from gputop.reports.cards import SEVERAL_CLUSTERS, Card, Place, S, by_node, cards_of, has_whole_cards, place
@@ -45,10 +46,6 @@ def of_cluster(metrics: Metrics, infos: Sequence[NodeInfo], snapshot: Snapshot) 
 
     history = metrics.history and replace(metrics.history, tracks=own(metrics.history.tracks))
     return replace(metrics, samples=own(metrics.samples), history=history)
-
-
-def some(names: Sequence[str]) -> str:
-    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
 
 
 def _card(info: NodeInfo, card: Card[Sample], places: list[tuple[Allocation, Place]]) -> Reading:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from gputop.errors import suggest
+from gputop.errors import some, suggest
 from gputop.kube.node import Node
 from gputop.kube.selectors import LabelSelector
 from gputop.model import NodeInfo, NodeType
@@ -88,5 +88,4 @@ def in_order(infos: Iterable[NodeInfo], sort_by: str | None = None) -> list[Node
 def doubts(infos: Iterable[NodeInfo]) -> list[str]:
     """A pointer to the notes that bear on the figures, for views that have no place for notes."""
     names = [info.name for info in infos if any(note.code in _DOUBTFUL for note in info.notes)]
-    more = f" and {len(names) - 3} more" if len(names) > 3 else ""
-    return [f"the figures of {', '.join(names[:3])}{more} come with notes; see gputop nodes -d"] if names else []
+    return [f"the figures of {some(names)} come with notes; see gputop nodes -d"] if names else []

@@ -6,7 +6,7 @@ from random import Random
 
 from msgspec.structs import replace
 
-from gputop.errors import GputopError
+from gputop.errors import GputopError, some
 from gputop.kube.policy import ResourceQuota
 from gputop.processors.binding import Binder
 from gputop.processors.dra.inventory import CLAIMS
@@ -84,7 +84,7 @@ class Simulation:
     @property
     def warnings(self) -> list[str]:
         names = [self.board.infos[node].name for node in self.board.unknown]
-        listed = ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
+        listed = some(names)
         return [f"the GPUs of {listed} are left out, since what is free there is unknown"] if names else []
 
     @property

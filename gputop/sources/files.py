@@ -7,7 +7,7 @@ from typing import Any
 from msgspec import Raw
 from msgspec.structs import replace
 
-from gputop.errors import InputError
+from gputop.errors import InputError, some
 from gputop.kube.meta import Object, Slim
 from gputop.kube.selectors import parse_selector
 from gputop.sources import saved
@@ -39,7 +39,7 @@ def read_files(paths: Iterable[str], reads: Reads) -> Snapshot:
 
     snapshot = from_documents(documents(), reads, ", ".join(map(shown_name, paths)))
     if hollow:
-        names = ", ".join(hollow[:3]) + (f" and {len(hollow) - 3} more" if hollow[3:] else "")
+        names = some(hollow)
         snapshot.remarks.append(f"no Kubernetes objects in {names}; if saving failed, GPUs in use may be shown as free")
     return snapshot
 
